@@ -1,0 +1,65 @@
+"""Writing ONNX graphs as ordinary function calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, NDArray
+from onnx import helper, numpy_helper
+
+# The newest pair that TensorRT, ONNX Runtime and OpenVINO all read.
+OPSET = 19
+IR_VERSION = 9
+
+Tensor = str | NDArray[Any]
+"""The name of a value in the graph, or a constant."""
+
+
+def ints(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
+
+
+def floats(values: ArrayLike) -> NDArray[np.float32]:
+    return np.asarray(values, np.float32)
+
+
+class GraphBuilder:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def op(self, op_type: str, *inputs: Tensor, output: str = "", **attributes: Any) -> str:
+        """Append a node, and return the name of its output."""
+        output = output or f"{op_type.lower()}_{len(self._nodes)}"
+        names = [tensor if isinstance(tensor, str) else self._constant(tensor) for tensor in inputs]
+        self._nodes.append(helper.make_node(op_type, names, [output], name=output, **attributes))
+        return output
+
+    def join(self, *parts: Tensor) -> str:
+        """Concatenate one-dimensional tensors, as for a shape."""
+        return self.op("Concat", *parts, axis=0)
+
+    def inline(self, graph: onnx.GraphProto, tensor: str, prefix: str) -> str:
+        """Apply a graph with one input and one output to `tensor`. Its names are given `prefix`."""
+        graph = onnx.compose.add_prefix_graph(graph, prefix)
+        self.op("Identity", tensor, output=graph.input[0].name)
+        self._nodes.extend(graph.node)
+        self._constants.extend(graph.initializer)
+        return str(graph.output[0].name)
+
+    def model(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
+        graph = helper.make_graph(self._nodes, "flawline", inputs, outputs, self._constants)
+        return helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="flawline",
+        )
+
+    def _constant(self, value: NDArray[Any]) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(value, name))
+        return name

@@ -1,0 +1,189 @@
+"""Pre- and post-processing as ONNX ops round a network, from uint8 pixels to the verdict.
+
+The ops obey TensorRT's rules: uint8 meets nothing but a Cast from or to FP32, and no shape depends on
+pixel values. docs/model-file.md describes the inputs and outputs.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from flawline.scan import LUMINANCE, Floats
+from flawline_engine.builder import GraphBuilder, Tensor, floats, ints
+
+PIXELS, THRESHOLD = "pixels", "threshold"
+OK, SCORE, MASK, HEAT = OUTPUTS = "ok", "score", "mask", "heat"
+NETWORK = "network/"
+"""The prefix of the network's nodes and weights, which are the part that may run in FP16."""
+
+CELL_PX = 4
+"""The heat map has one score for each square of this size."""
+SEAM_LINES = 48
+"""How much of a full turn's other end is shown beyond its first and last lines."""
+LOG_OFFSET, LOG_CENTRE = 8.0, 136.0
+MIN_VARIANCE = 1.0
+OUTLINE_PROBABILITY = 0.5
+
+
+@dataclass(frozen=True)
+class Processing:
+    """What a network needs before and after it."""
+
+    standardise: bool
+    """Divide out the whole scan's mean and deviation. Otherwise take each pixel's logarithm."""
+    multiple_px: int
+    """The network takes sizes that are multiples of this, itself a multiple of 8."""
+    subpixel: bool
+    """The logits are (1, 16, lines / 4, width / 4). Otherwise they are (1, 1, lines, width)."""
+    sigma_px: float
+    full_turn: bool
+
+    @property
+    def top_lines(self) -> int:
+        return SEAM_LINES if self.full_turn else 0
+
+    @property
+    def blur_kernel(self) -> Floats:
+        """One axis of the Gaussian, in the logits' own steps."""
+        sigma = self.sigma_px / (CELL_PX if self.subpixel else 1)
+        radius = max(1, math.floor(3 * sigma))
+        weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+        return floats(weights / weights.sum())
+
+
+def output_shapes(lines: int, width: int) -> dict[str, tuple[int, ...]]:
+    return {
+        OK: (1,),
+        SCORE: (1,),
+        MASK: (lines, math.ceil(width / 8)),
+        HEAT: (math.ceil(lines / CELL_PX), math.ceil(width / CELL_PX)),
+    }
+
+
+def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProto:
+    """Wrap `network`, which takes (1, 1, lines, width) floats to logits."""
+    g = GraphBuilder()
+    size = g.op("Shape", PIXELS, end=2)
+    padded = _pad(g, _normalise(g, _luminance(g, size), processing), size, processing)
+    logits = g.inline(network, padded, NETWORK)
+    segment = _segment_cells if processing.subpixel else _segment_pixels
+    evidence, heat, packed = segment(g, logits, size, processing)
+
+    top = ints(processing.top_lines, 0)
+    mask_end = g.op("Add", top, _divide_up(g, size, ints(1, 8)))
+    g.op("Cast", g.op("Slice", packed, top, mask_end), to=TensorProto.UINT8, output=MASK)
+    g.op("Squeeze", heat, ints(0, 1), output=HEAT)
+    _judge(g, evidence)
+    return g.model(
+        [
+            helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["lines", "width", "channels"]),
+            helper.make_tensor_value_info(THRESHOLD, TensorProto.FLOAT, [1]),
+        ],
+        [
+            helper.make_tensor_value_info(OK, TensorProto.BOOL, [1]),
+            helper.make_tensor_value_info(SCORE, TensorProto.FLOAT, [1]),
+            helper.make_tensor_value_info(MASK, TensorProto.UINT8, ["lines", "width_bytes"]),
+            helper.make_tensor_value_info(HEAT, TensorProto.FLOAT, ["cell_rows", "cell_columns"]),
+        ],
+    )
+
+
+def _divide_up(g: GraphBuilder, size: Tensor, divisor: Tensor) -> str:
+    return g.op("Div", g.op("Add", size, g.op("Sub", divisor, ints(1))), divisor)
+
+
+def _luminance(g: GraphBuilder, size: str) -> str:
+    """(lines, width, channels) to (1, 1, lines, width). One channel takes the weight 1, three the rest."""
+    channels = g.op("Shape", PIXELS, start=2)
+    first = g.op("Div", channels, ints(3))
+    weights = g.op("Slice", floats([1, *LUMINANCE]), first, g.op("Add", first, channels))
+    grey = g.op("MatMul", g.op("Cast", PIXELS, to=TensorProto.FLOAT), weights)
+    return g.op("Reshape", grey, g.join(ints(1, 1), size))
+
+
+def _normalise(g: GraphBuilder, grey: str, processing: Processing) -> str:
+    if not processing.standardise:
+        # Centring keeps the logarithm near zero, where 16-bit floats are finest.
+        scaled = g.op("Mul", grey, floats(1 / LOG_CENTRE))
+        return g.op("Log", g.op("Add", scaled, floats(LOG_OFFSET / LOG_CENTRE)))
+
+    def mean(tensor: str) -> str:
+        # Line by line first: one FP32 sum of millions of terms loses digits.
+        return g.op("ReduceMean", g.op("ReduceMean", tensor, ints(3)), ints(2))
+
+    centred = g.op("Sub", grey, mean(grey))
+    variance = g.op("Max", mean(g.op("Mul", centred, centred)), floats(MIN_VARIANCE))
+    return g.op("Div", centred, g.op("Sqrt", variance))
+
+
+def _pad(g: GraphBuilder, image: str, size: str, processing: Processing) -> str:
+    multiple = ints(processing.multiple_px)
+    spare = g.op("Sub", g.op("Mul", _divide_up(g, size, multiple), multiple), size)
+    if not processing.full_turn:
+        return g.op("Pad", image, g.join(ints(0, 0, 0, 0, 0, 0), spare), mode="reflect")
+    spare_lines, spare_width = (g.op("Gather", spare, ints(axis)) for axis in (0, 1))
+    before = g.op("Slice", image, ints(-SEAM_LINES), ints(np.iinfo(np.int32).max), ints(2))
+    after = g.op("Slice", image, ints(0), g.op("Add", spare_lines, ints(SEAM_LINES)), ints(2))
+    turn = g.op("Concat", before, image, after, axis=2)
+    return g.op("Pad", turn, g.join(ints(0, 0, 0, 0, 0, 0, 0), spare_width), mode="reflect")
+
+
+def _blur(g: GraphBuilder, image: str, kernel: Floats) -> str:
+    # Repeating the border keeps a defect there as strong as one in the middle.
+    radius = len(kernel) // 2
+    image = g.op("Pad", image, ints(0, 0, radius, radius, 0, 0, radius, radius), mode="edge")
+    return g.op("Conv", g.op("Conv", image, kernel.reshape(1, 1, -1, 1)), kernel.reshape(1, 1, 1, -1))
+
+
+def _crop(g: GraphBuilder, image: str, top: int, size: str) -> str:
+    return g.op("Slice", image, ints(top, 0), g.op("Add", ints(top, 0), size), ints(2, 3))
+
+
+def _segment_pixels(g: GraphBuilder, logits: str, size: str, processing: Processing) -> tuple[str, str, str]:
+    """The paper's way: the mask is where the blurred probability is over the threshold."""
+    blurred = _blur(g, g.op("Sigmoid", logits), processing.blur_kernel)
+    cell = [CELL_PX, CELL_PX]
+    inside = _crop(g, blurred, processing.top_lines, size)
+    heat = g.op("MaxPool", inside, kernel_shape=cell, strides=cell, ceil_mode=1)
+    return logits, heat, _pack(g, g.op("Greater", blurred, THRESHOLD), 1)
+
+
+def _segment_cells(g: GraphBuilder, logits: str, size: str, processing: Processing) -> tuple[str, str, str]:
+    """Blur and threshold each cell's highest probability, then outline what was found pixel by pixel.
+
+    A cell's maximum keeps a hairline as strong as a blot, and no step touches a full-size image.
+    """
+    evidence = g.op("ReduceMax", logits, ints(1))
+    kernel = processing.blur_kernel
+    blurred = _blur(g, g.op("Sigmoid", evidence), kernel)
+    top, cells = processing.top_lines // CELL_PX, _divide_up(g, size, ints(CELL_PX))
+    heat = _crop(g, blurred, top, cells)
+
+    below = g.op("Sub", g.op("Sub", g.op("Shape", evidence, start=2), cells), ints(top, 0))
+    restored = g.op("Pad", heat, g.join(ints(0, 0, top, 0, 0, 0), below))
+    nearby = g.op("MaxPool", restored, kernel_shape=[len(kernel)] * 2, pads=[len(kernel) // 2] * 4)
+    # A blurred value over the threshold has a pixel over it within the kernel's reach.
+    outline = g.op("Min", THRESHOLD, floats(OUTLINE_PROBABILITY))
+    outline_logit = g.op("Log", g.op("Div", outline, g.op("Sub", floats(1), outline)))
+    cut = g.op("Where", g.op("Greater", nearby, THRESHOLD), outline_logit, floats(1e30))
+    return evidence, heat, _pack(g, g.op("Greater", logits, cut), CELL_PX)
+
+
+def _pack(g: GraphBuilder, marks: str, cell: int) -> str:
+    """(1, cell², rows, columns) bools to (rows × cell, bytes) floats, as `np.packbits` along each line."""
+    bit_values = 2.0 ** np.arange(7, -1, -1).reshape(8 // cell, cell)
+    weights = np.einsum("or,kc->orck", np.eye(cell), bit_values).reshape(cell, cell * cell, 1, -1)
+    packed = g.op("Conv", g.op("Cast", marks, to=TensorProto.FLOAT), floats(weights), strides=[1, 8 // cell])
+    return g.op("Flatten", g.op("Transpose", packed, perm=[0, 2, 1, 3]), axis=3)
+
+
+def _judge(g: GraphBuilder, evidence: str) -> None:
+    # Runtimes' maxima skip NaN, and a sigmoid turns -inf into a clean pixel. A sum keeps both.
+    total = g.op("Abs", g.op("ReduceSum", evidence, keepdims=0))
+    peak = g.op("Reshape", g.op("ReduceMax", HEAT, keepdims=0), ints(1))
+    g.op("Where", g.op("Less", total, floats(1e30)), peak, floats([np.nan]), output=SCORE)
+    # Phrased so that neither NaN nor a buffer of zeros reads as a pass.
+    g.op("LessOrEqual", SCORE, THRESHOLD, output=OK)

@@ -1,0 +1,126 @@
+"""What a model file says about itself. docs/model-file.md describes the format."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import msgspec
+from msgspec import Meta
+
+from flawline.errors import Cause, ModelError, PartError
+
+FORMAT_VERSION = 1
+MIN_SIDE_PX = 64
+"""The graph's padding must stay smaller than the scan."""
+
+Probability = Annotated[float, Meta(gt=0, lt=1)]
+Positive = Annotated[float, Meta(gt=0)]
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The sizes admitted along one axis, in pixels. Engines are tuned for `typical`."""
+
+    min: int
+    typical: int
+    max: int
+
+    def __post_init__(self) -> None:
+        if not MIN_SIDE_PX <= self.min <= self.typical <= self.max:
+            raise ValueError(f"expected {MIN_SIDE_PX} <= min <= typical <= max, got {self}")
+
+    @classmethod
+    def around(cls, sizes: Sequence[int]) -> Self:
+        """A margin of 2 % for a fixed camera, which widens as the sizes vary."""
+        low, high = min(sizes), max(sizes)
+        margin = 1.02 * (high / low) ** 0.25
+        return cls(max(MIN_SIDE_PX, int(low / margin)), statistics.median_low(sizes), int(high * margin))
+
+    def admits(self, size: int) -> bool:
+        return self.min <= size <= self.max
+
+
+@dataclass(frozen=True)
+class Geometry:
+    width: Extent
+    lines: Extent
+    full_turn: bool = False
+    px_per_mm: Positive | None = None
+
+    def check(self, lines: int, width: int) -> None:
+        if self.lines.admits(lines) and self.width.admits(width):
+            return
+        turned = self.lines.admits(width) and self.width.admits(lines)
+        advice = "it looks turned by 90°" if turned else "use a model trained on scans of this size"
+        raise self.refusal(f"{width} px wide with {lines} lines", advice)
+
+    def refusal(self, came: str, advice: str) -> PartError:
+        return PartError(
+            Cause.SCAN_SIZE,
+            f"the scan is {came}, but the model admits {self.width.min} to {self.width.max} px "
+            f"and {self.lines.min} to {self.lines.max} lines: {advice}",
+        )
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The threshold, and the held-out good scans from which it was set."""
+
+    threshold: Probability
+    false_rejects: Probability
+    good_scores: tuple[float, ...]
+    min_defect_px: Positive
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """The mean grey level of the darkest and the brightest block of lines in any training scan."""
+
+    darkest: float
+    brightest: float
+
+
+@dataclass(frozen=True)
+class KnownAnswer:
+    """Two square grey patches that make up a defective scan, and what the trained network found in it."""
+
+    good_patch: bytes
+    defective_patch: bytes
+    threshold: Probability
+    score: float
+    mask_runs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str
+    architecture: str
+    geometry: Geometry
+    calibration: Calibration
+    exposure: Exposure
+    known_answer: KnownAnswer
+    context_px: int | None
+    """How far from a pixel its result can be influenced. None where whole-scan statistics are used."""
+    format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).format_version
+            if version != FORMAT_VERSION:
+                raise ModelError(
+                    f"it has format version {version}, but this release reads version {FORMAT_VERSION}: "
+                    "upgrade Flawline"
+                )
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError as error:
+            raise ModelError(f"its metadata is damaged: {error}") from error
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format_version: int

@@ -1,0 +1,90 @@
+"""The one answer that each part gets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Self
+
+from flawline.errors import Cause, PartError
+from flawline.mask import Bools, Mask
+from flawline.metadata import Geometry
+
+MAX_DEFECTS = 20_000
+"""The most defects that a result lists, so that it fits a default gRPC message."""
+
+
+class Verdict(StrEnum):
+    OK = "OK"
+    NOK = "NOK"
+    ERROR = "ERROR"
+
+
+@dataclass(frozen=True)
+class Defect:
+    """One connected region of the mask. Across the seam of a full turn, `y + height` passes the last line."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    area_px: int
+    peak_score: float
+    width_mm: float | None = None
+    height_mm: float | None = None
+    area_mm2: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model as it is being served."""
+
+    name: str
+    sha256: str
+    backend: str
+    device: str
+    precision: str
+    architecture: str
+    threshold: float
+    geometry: Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """`defects` lists the strongest first. An ERROR has a NaN score, no mask, a cause and a message."""
+
+    part_id: str
+    verdict: Verdict
+    score: float = math.nan
+    threshold: float = math.nan
+    defects: tuple[Defect, ...] = ()
+    defect_count: int = 0
+    mask_runs: Mask | None = field(default=None, repr=False)
+    cause: Cause | None = None
+    error: str | None = None
+    model: str = ""
+    model_sha256: str = ""
+    backend: str = ""
+    timings_ms: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def failed(cls, part_id: str, error: PartError, model: ModelInfo | None = None) -> Self:
+        return cls(
+            part_id,
+            Verdict.ERROR,
+            cause=error.cause,
+            error=str(error),
+            model=model.name if model else "",
+            model_sha256=model.sha256 if model else "",
+            backend=model.backend if model else "",
+        )
+
+    @cached_property
+    def mask(self) -> Bools | None:
+        """(lines, width), True on defects."""
+        return None if self.mask_runs is None else self.mask_runs.to_array()
+
+    def __bool__(self) -> bool:
+        # Otherwise `if client.inspect(pixels):` would pass every part.
+        raise TypeError('a result is neither true nor false: test `result.verdict == "OK"`')

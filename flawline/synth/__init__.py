@@ -1,0 +1,1 @@
+"""Synthetic scans of steel rolling elements, with and without defects."""

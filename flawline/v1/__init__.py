@@ -1,0 +1,1 @@
+"""Stubs generated from proto/flawline/v1 by `make stubs`."""

@@ -1,0 +1,1 @@
+"""Learning a model from good scans: networks, simulated defects, calibration and export."""
