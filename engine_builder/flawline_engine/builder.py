@@ -24,14 +24,20 @@ def floats(values: ArrayLike) -> NDArray[np.float32]:
     return np.asarray(values, np.float32)
 
 
+def make_model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="flawline")
+
+
 class GraphBuilder:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
     def op(self, op_type: str, *inputs: Tensor, output: str = "", **attributes: Any) -> str:
         """Append a node, and return the name of its output."""
-        output = output or f"{op_type.lower()}_{len(self._nodes)}"
+        output = output or f"{self._prefix}{op_type.lower()}_{len(self._nodes)}"
         names = [tensor if isinstance(tensor, str) else self._constant(tensor) for tensor in inputs]
         self._nodes.append(helper.make_node(op_type, names, [output], name=output, **attributes))
         return output
@@ -48,18 +54,12 @@ class GraphBuilder:
         self._constants.extend(graph.initializer)
         return str(graph.output[0].name)
 
-    def model(
+    def graph(
         self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
-    ) -> onnx.ModelProto:
-        graph = helper.make_graph(self._nodes, "flawline", inputs, outputs, self._constants)
-        return helper.make_model(
-            graph,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="flawline",
-        )
+    ) -> onnx.GraphProto:
+        return helper.make_graph(self._nodes, f"{self._prefix}flawline", inputs, outputs, self._constants)
 
     def _constant(self, value: NDArray[Any]) -> str:
-        name = f"constant_{len(self._constants)}"
+        name = f"{self._prefix}constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(value, name))
         return name

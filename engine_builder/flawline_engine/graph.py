@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from flawline.scan import LUMINANCE, Floats
-from flawline_engine.builder import GraphBuilder, Tensor, floats, ints
+from flawline_engine.builder import GraphBuilder, Tensor, floats, ints, make_model
 
 PIXELS, THRESHOLD = "pixels", "threshold"
 OK, SCORE, MASK, HEAT = OUTPUTS = "ok", "score", "mask", "heat"
@@ -21,9 +21,12 @@ NETWORK = "network/"
 
 CELL_PX = 4
 """The heat map has one score for each square of this size."""
+OUTLINE_PX = 4
 SEAM_LINES = 48
 """How much of a full turn's other end is shown beyond its first and last lines."""
-LOG_OFFSET, LOG_CENTRE = 8.0, 136.0
+ROOT_GAIN, ROOT_OFFSET, ROOT_CENTRE = 256 / 136, 256 * 8 / 136, 4.0
+"""(gain × pixel + offset) ** 0.25 - centre is within a few percent of log((pixel + 8) / 136), so contrast
+means the same in dim and bright areas. Unlike Log, two Sqrt ops fuse with their neighbours."""
 MIN_VARIANCE = 1.0
 OUTLINE_PROBABILITY = 0.5
 
@@ -33,9 +36,11 @@ class Processing:
     """What a network needs before and after it."""
 
     standardise: bool
-    """Divide out the whole scan's mean and deviation. Otherwise take each pixel's logarithm."""
+    """Divide out the whole scan's mean and deviation. Otherwise take each pixel's fourth root."""
     multiple_px: int
     """The network takes sizes that are multiples of this, itself a multiple of 8."""
+    reflect: bool
+    """Fill up to that size by reflection. Otherwise with zeros, as the network's own layers do."""
     subpixel: bool
     """The logits are (1, 16, lines / 4, width / 4). Otherwise they are (1, 1, lines, width)."""
     sigma_px: float
@@ -67,7 +72,7 @@ def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProt
     """Wrap `network`, which takes (1, 1, lines, width) floats to logits."""
     g = GraphBuilder()
     size = g.op("Shape", PIXELS, end=2)
-    padded = _pad(g, _normalise(g, _luminance(g, size), processing), size, processing)
+    padded = _pad(g, _normalise(g, _luminance(g), processing), size, processing)
     logits = g.inline(network, padded, NETWORK)
     segment = _segment_cells if processing.subpixel else _segment_pixels
     evidence, heat, packed = segment(g, logits, size, processing)
@@ -77,7 +82,7 @@ def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProt
     g.op("Cast", g.op("Slice", packed, top, mask_end), to=TensorProto.UINT8, output=MASK)
     g.op("Squeeze", heat, ints(0, 1), output=HEAT)
     _judge(g, evidence)
-    return g.model(
+    graph = g.graph(
         [
             helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["lines", "width", "channels"]),
             helper.make_tensor_value_info(THRESHOLD, TensorProto.FLOAT, [1]),
@@ -89,26 +94,53 @@ def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProt
             helper.make_tensor_value_info(HEAT, TensorProto.FLOAT, ["cell_rows", "cell_columns"]),
         ],
     )
+    return make_model(graph)
 
 
 def _divide_up(g: GraphBuilder, size: Tensor, divisor: Tensor) -> str:
     return g.op("Div", g.op("Add", size, g.op("Sub", divisor, ints(1))), divisor)
 
 
-def _luminance(g: GraphBuilder, size: str) -> str:
-    """(lines, width, channels) to (1, 1, lines, width). One channel takes the weight 1, three the rest."""
-    channels = g.op("Shape", PIXELS, start=2)
-    first = g.op("Div", channels, ints(3))
-    weights = g.op("Slice", floats([1, *LUMINANCE]), first, g.op("Add", first, channels))
-    grey = g.op("MatMul", g.op("Cast", PIXELS, to=TensorProto.FLOAT), weights)
-    return g.op("Reshape", grey, g.join(ints(1, 1), size))
+def _luminance(g: GraphBuilder) -> str:
+    """(lines, width, channels) to (1, 1, lines, width). `specialise` keeps one of the two branches."""
+
+    def branch(name: str, weights: Floats | None) -> onnx.GraphProto:
+        b = GraphBuilder(f"{name}/")
+        image = b.op("Unsqueeze", b.op("Cast", PIXELS, to=TensorProto.FLOAT), ints(0))
+        image = b.op("Transpose", image, perm=[0, 3, 1, 2])
+        if weights is not None:
+            image = b.op("Conv", image, weights)
+        return b.graph([], [helper.make_tensor_value_info(image, TensorProto.FLOAT, None)])
+
+    return g.op(
+        "If",
+        g.op("Equal", g.op("Shape", PIXELS, start=2), ints(1)),
+        then_branch=branch("grey", None),
+        else_branch=branch("colour", floats(LUMINANCE).reshape(1, 3, 1, 1)),
+    )
+
+
+def specialise(model: onnx.ModelProto, channels: int) -> onnx.ModelProto:
+    """The graph that an engine runs: straight-line code for grey or for colour, and no default threshold."""
+    special = onnx.ModelProto()
+    special.CopyFrom(model)
+    graph = special.graph
+    nodes = list(graph.node)
+    place = [node.op_type for node in nodes].index("If")
+    branch = helper.get_node_attr_value(nodes[place], "then_branch" if channels == 1 else "else_branch")
+    branch.node[-1].output[0] = nodes[place].output[0]
+    # The two nodes before the If compute its condition.
+    nodes[place - 2 : place + 1] = branch.node
+    used = {name for node in nodes for name in node.input} - {THRESHOLD}
+    constants = [tensor for tensor in (*graph.initializer, *branch.initializer) if tensor.name in used]
+    graph.input[0].type.tensor_type.shape.dim[2].dim_value = channels
+    return make_model(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
 
 
 def _normalise(g: GraphBuilder, grey: str, processing: Processing) -> str:
     if not processing.standardise:
-        # Centring keeps the logarithm near zero, where 16-bit floats are finest.
-        scaled = g.op("Mul", grey, floats(1 / LOG_CENTRE))
-        return g.op("Log", g.op("Add", scaled, floats(LOG_OFFSET / LOG_CENTRE)))
+        scaled = g.op("Add", g.op("Mul", grey, floats(ROOT_GAIN)), floats(ROOT_OFFSET))
+        return g.op("Sub", g.op("Sqrt", g.op("Sqrt", scaled)), floats(ROOT_CENTRE))
 
     def mean(tensor: str) -> str:
         # Line by line first: one FP32 sum of millions of terms loses digits.
@@ -122,13 +154,14 @@ def _normalise(g: GraphBuilder, grey: str, processing: Processing) -> str:
 def _pad(g: GraphBuilder, image: str, size: str, processing: Processing) -> str:
     multiple = ints(processing.multiple_px)
     spare = g.op("Sub", g.op("Mul", _divide_up(g, size, multiple), multiple), size)
+    mode = "reflect" if processing.reflect else "constant"
     if not processing.full_turn:
-        return g.op("Pad", image, g.join(ints(0, 0, 0, 0, 0, 0), spare), mode="reflect")
+        return g.op("Pad", image, g.join(ints(0, 0, 0, 0, 0, 0), spare), mode=mode)
     spare_lines, spare_width = (g.op("Gather", spare, ints(axis)) for axis in (0, 1))
     before = g.op("Slice", image, ints(-SEAM_LINES), ints(np.iinfo(np.int32).max), ints(2))
     after = g.op("Slice", image, ints(0), g.op("Add", spare_lines, ints(SEAM_LINES)), ints(2))
     turn = g.op("Concat", before, image, after, axis=2)
-    return g.op("Pad", turn, g.join(ints(0, 0, 0, 0, 0, 0, 0), spare_width), mode="reflect")
+    return g.op("Pad", turn, g.join(ints(0, 0, 0, 0, 0, 0, 0), spare_width), mode=mode)
 
 
 def _blur(g: GraphBuilder, image: str, kernel: Floats) -> str:
