@@ -22,6 +22,10 @@ class Mask:
     cell_px: int = 1
 
     @classmethod
+    def clean(cls, lines: int, width: int) -> Self:
+        return cls(lines, width, np.zeros(0, np.int64))
+
+    @classmethod
     def from_array(cls, array: Bools) -> Self:
         rows = np.flatnonzero(array.any(axis=1))
         return cls.from_rows(len(array), rows, array[rows])

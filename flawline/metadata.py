@@ -11,7 +11,7 @@ from msgspec import Meta
 from flawline.errors import Cause, ModelError, PartError
 
 FORMAT_VERSION = 1
-MIN_SIDE_PX = 64
+MIN_SIDE_PX = 80
 """The graph's padding must stay smaller than the scan."""
 
 Probability = Annotated[float, Meta(gt=0, lt=1)]
@@ -75,10 +75,12 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Exposure:
-    """The mean grey level of the darkest and the brightest block of lines in any training scan."""
+    """The extremes over all blocks of lines in the training scans, in grey levels."""
 
     darkest: float
     brightest: float
+    least_change: float
+    """The mean difference between neighbouring lines, in the flattest block."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,13 @@ class Defect:
     height_mm: float | None = None
     area_mm2: float | None = None
 
+    @classmethod
+    def scaled(
+        cls, x: int, y: int, width: int, height: int, area_px: int, peak_score: float, px_per_mm: float | None
+    ) -> Self:
+        sizes = (width / px_per_mm, height / px_per_mm, area_px / px_per_mm**2) if px_per_mm else ()
+        return cls(x, y, width, height, area_px, peak_score, *sizes)
+
 
 @dataclass(frozen=True)
 class ModelInfo:

@@ -46,13 +46,13 @@ class GraphBuilder:
         """Concatenate one-dimensional tensors, as for a shape."""
         return self.op("Concat", *parts, axis=0)
 
-    def inline(self, graph: onnx.GraphProto, tensor: str, prefix: str) -> str:
-        """Apply a graph with one input and one output to `tensor`. Its names are given `prefix`."""
+    def inline(self, graph: onnx.GraphProto, tensor: str, prefix: str) -> list[str]:
+        """Apply a graph with one input to `tensor`. Its names are given `prefix`."""
         graph = onnx.compose.add_prefix_graph(graph, prefix)
         self.op("Identity", tensor, output=graph.input[0].name)
         self._nodes.extend(graph.node)
         self._constants.extend(graph.initializer)
-        return str(graph.output[0].name)
+        return [output.name for output in graph.output]
 
     def graph(
         self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]

@@ -19,30 +19,30 @@ OK, SCORE, MASK, HEAT = OUTPUTS = "ok", "score", "mask", "heat"
 NETWORK = "network/"
 """The prefix of the network's nodes and weights, which are the part that may run in FP16."""
 
-CELL_PX = 4
-"""The heat map has one score for each square of this size."""
+CELL_PX = 8
+"""The heat map has one score for each square of this size: one byte of the mask wide."""
 OUTLINE_PX = 4
+"""The lean network gives its pixel logits in squares of this size."""
+MULTIPLE_PX = 16
+BORDER_PX = 2
+"""The lean network takes this much on every side beyond a multiple of MULTIPLE_PX."""
 SEAM_LINES = 48
 """How much of a full turn's other end is shown beyond its first and last lines."""
+
 ROOT_GAIN, ROOT_OFFSET, ROOT_CENTRE = 256 / 136, 256 * 8 / 136, 4.0
-"""(gain × pixel + offset) ** 0.25 - centre is within a few percent of log((pixel + 8) / 136), so contrast
-means the same in dim and bright areas. Unlike Log, two Sqrt ops fuse with their neighbours."""
+"""(gain × pixel + offset) ** 0.25 - centre follows log((pixel + 8) / 136), so that contrast means much the
+same in dim and bright areas. Unlike Log, two Sqrt ops fuse with their neighbours."""
 MIN_VARIANCE = 1.0
-OUTLINE_PROBABILITY = 0.5
+SCORE_TEMPERATURE = 4.0
+"""Divides the lean network's logits, so that strong defects keep their order below a score of 1."""
 
 
 @dataclass(frozen=True)
 class Processing:
-    """What a network needs before and after it."""
+    """What surrounds the network."""
 
-    standardise: bool
-    """Divide out the whole scan's mean and deviation. Otherwise take each pixel's fourth root."""
-    multiple_px: int
-    """The network takes sizes that are multiples of this, itself a multiple of 8."""
-    reflect: bool
-    """Fill up to that size by reflection. Otherwise with zeros, as the network's own layers do."""
-    subpixel: bool
-    """The logits are (1, 16, lines / 4, width / 4). Otherwise they are (1, 1, lines, width)."""
+    lean: bool
+    """Otherwise the paper's: whole-scan statistics, reflection, and one logit a pixel."""
     sigma_px: float
     full_turn: bool
 
@@ -52,36 +52,32 @@ class Processing:
 
     @property
     def blur_kernel(self) -> Floats:
-        """One axis of the Gaussian, in the logits' own steps."""
-        sigma = self.sigma_px / (CELL_PX if self.subpixel else 1)
+        """One axis of the Gaussian, in the steps of the map that it blurs."""
+        sigma = self.sigma_px / (CELL_PX if self.lean else 1)
         radius = max(1, math.floor(3 * sigma))
         weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
         return floats(weights / weights.sum())
 
 
 def output_shapes(lines: int, width: int) -> dict[str, tuple[int, ...]]:
-    return {
-        OK: (1,),
-        SCORE: (1,),
-        MASK: (lines, math.ceil(width / 8)),
-        HEAT: (math.ceil(lines / CELL_PX), math.ceil(width / CELL_PX)),
-    }
+    columns = math.ceil(width / CELL_PX)
+    return {OK: (1,), SCORE: (1,), MASK: (lines, columns), HEAT: (math.ceil(lines / CELL_PX), columns)}
 
 
 def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProto:
     """Wrap `network`, which takes (1, 1, lines, width) floats to logits."""
     g = GraphBuilder()
     size = g.op("Shape", PIXELS, end=2)
-    padded = _pad(g, _normalise(g, _luminance(g), processing), size, processing)
-    logits = g.inline(network, padded, NETWORK)
-    segment = _segment_cells if processing.subpixel else _segment_pixels
-    evidence, heat, packed = segment(g, logits, size, processing)
+    grey = _luminance(g)
+    normalised = _fourth_root(g, grey) if processing.lean else _standardise(g, grey)
+    logits = g.inline(network, _pad(g, normalised, size, processing), NETWORK)
+    heat, packed = (_segment_cells if processing.lean else _segment_pixels)(g, logits, size, processing)
 
     top = ints(processing.top_lines, 0)
     mask_end = g.op("Add", top, _divide_up(g, size, ints(1, 8)))
     g.op("Cast", g.op("Slice", packed, top, mask_end), to=TensorProto.UINT8, output=MASK)
     g.op("Squeeze", heat, ints(0, 1), output=HEAT)
-    _judge(g, evidence)
+    _judge(g, logits[0])
     graph = g.graph(
         [
             helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["lines", "width", "channels"]),
@@ -90,11 +86,27 @@ def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProt
         [
             helper.make_tensor_value_info(OK, TensorProto.BOOL, [1]),
             helper.make_tensor_value_info(SCORE, TensorProto.FLOAT, [1]),
-            helper.make_tensor_value_info(MASK, TensorProto.UINT8, ["lines", "width_bytes"]),
-            helper.make_tensor_value_info(HEAT, TensorProto.FLOAT, ["cell_rows", "cell_columns"]),
+            helper.make_tensor_value_info(MASK, TensorProto.UINT8, ["lines", "columns"]),
+            helper.make_tensor_value_info(HEAT, TensorProto.FLOAT, ["rows", "columns"]),
         ],
     )
     return make_model(graph)
+
+
+def specialise(model: onnx.ModelProto, channels: int) -> onnx.ModelProto:
+    """The graph that an engine runs: straight-line code for grey or for colour, and no default threshold."""
+    graph = onnx.GraphProto()
+    graph.CopyFrom(model.graph)
+    nodes = list(graph.node)
+    place = [node.op_type for node in nodes].index("If")
+    branch = helper.get_node_attr_value(nodes[place], "then_branch" if channels == 1 else "else_branch")
+    branch.node[-1].output[0] = nodes[place].output[0]
+    # The two nodes before the If compute its condition.
+    nodes[place - 2 : place + 1] = branch.node
+    used = {name for node in nodes for name in node.input} - {THRESHOLD}
+    constants = [tensor for tensor in (*graph.initializer, *branch.initializer) if tensor.name in used]
+    graph.input[0].type.tensor_type.shape.dim[2].dim_value = channels
+    return make_model(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
 
 
 def _divide_up(g: GraphBuilder, size: Tensor, divisor: Tensor) -> str:
@@ -120,28 +132,12 @@ def _luminance(g: GraphBuilder) -> str:
     )
 
 
-def specialise(model: onnx.ModelProto, channels: int) -> onnx.ModelProto:
-    """The graph that an engine runs: straight-line code for grey or for colour, and no default threshold."""
-    special = onnx.ModelProto()
-    special.CopyFrom(model)
-    graph = special.graph
-    nodes = list(graph.node)
-    place = [node.op_type for node in nodes].index("If")
-    branch = helper.get_node_attr_value(nodes[place], "then_branch" if channels == 1 else "else_branch")
-    branch.node[-1].output[0] = nodes[place].output[0]
-    # The two nodes before the If compute its condition.
-    nodes[place - 2 : place + 1] = branch.node
-    used = {name for node in nodes for name in node.input} - {THRESHOLD}
-    constants = [tensor for tensor in (*graph.initializer, *branch.initializer) if tensor.name in used]
-    graph.input[0].type.tensor_type.shape.dim[2].dim_value = channels
-    return make_model(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
+def _fourth_root(g: GraphBuilder, grey: str) -> str:
+    scaled = g.op("Add", g.op("Mul", grey, floats(ROOT_GAIN)), floats(ROOT_OFFSET))
+    return g.op("Sub", g.op("Sqrt", g.op("Sqrt", scaled)), floats(ROOT_CENTRE))
 
 
-def _normalise(g: GraphBuilder, grey: str, processing: Processing) -> str:
-    if not processing.standardise:
-        scaled = g.op("Add", g.op("Mul", grey, floats(ROOT_GAIN)), floats(ROOT_OFFSET))
-        return g.op("Sub", g.op("Sqrt", g.op("Sqrt", scaled)), floats(ROOT_CENTRE))
-
+def _standardise(g: GraphBuilder, grey: str) -> str:
     def mean(tensor: str) -> str:
         # Line by line first: one FP32 sum of millions of terms loses digits.
         return g.op("ReduceMean", g.op("ReduceMean", tensor, ints(3)), ints(2))
@@ -152,16 +148,16 @@ def _normalise(g: GraphBuilder, grey: str, processing: Processing) -> str:
 
 
 def _pad(g: GraphBuilder, image: str, size: str, processing: Processing) -> str:
-    multiple = ints(processing.multiple_px)
-    spare = g.op("Sub", g.op("Mul", _divide_up(g, size, multiple), multiple), size)
-    mode = "reflect" if processing.reflect else "constant"
+    border, mode = (BORDER_PX, "edge") if processing.lean else (0, "reflect")
+    whole = g.op("Mul", _divide_up(g, size, ints(MULTIPLE_PX)), ints(MULTIPLE_PX))
+    beyond = g.op("Add", g.op("Sub", whole, size), ints(border))
     if not processing.full_turn:
-        return g.op("Pad", image, g.join(ints(0, 0, 0, 0, 0, 0), spare), mode=mode)
-    spare_lines, spare_width = (g.op("Gather", spare, ints(axis)) for axis in (0, 1))
-    before = g.op("Slice", image, ints(-SEAM_LINES), ints(np.iinfo(np.int32).max), ints(2))
-    after = g.op("Slice", image, ints(0), g.op("Add", spare_lines, ints(SEAM_LINES)), ints(2))
+        return g.op("Pad", image, g.join(ints(0, 0, border, border, 0, 0), beyond), mode=mode)
+    below, right = (g.op("Gather", beyond, ints(axis)) for axis in (0, 1))
+    before = g.op("Slice", image, ints(-SEAM_LINES - border), ints(np.iinfo(np.int32).max), ints(2))
+    after = g.op("Slice", image, ints(0), g.op("Add", below, ints(SEAM_LINES)), ints(2))
     turn = g.op("Concat", before, image, after, axis=2)
-    return g.op("Pad", turn, g.join(ints(0, 0, 0, 0, 0, 0, 0), spare_width), mode=mode)
+    return g.op("Pad", turn, g.join(ints(0, 0, 0, border, 0, 0, 0), right), mode=mode)
 
 
 def _blur(g: GraphBuilder, image: str, kernel: Floats) -> str:
@@ -175,47 +171,42 @@ def _crop(g: GraphBuilder, image: str, top: int, size: str) -> str:
     return g.op("Slice", image, ints(top, 0), g.op("Add", ints(top, 0), size), ints(2, 3))
 
 
-def _segment_pixels(g: GraphBuilder, logits: str, size: str, processing: Processing) -> tuple[str, str, str]:
+def _segment_pixels(g: GraphBuilder, logits: list[str], size: str, processing: Processing) -> tuple[str, str]:
     """The paper's way: the mask is where the blurred probability is over the threshold."""
-    blurred = _blur(g, g.op("Sigmoid", logits), processing.blur_kernel)
+    blurred = _blur(g, g.op("Sigmoid", logits[0]), processing.blur_kernel)
     cell = [CELL_PX, CELL_PX]
     inside = _crop(g, blurred, processing.top_lines, size)
     heat = g.op("MaxPool", inside, kernel_shape=cell, strides=cell, ceil_mode=1)
-    return logits, heat, _pack(g, g.op("Greater", blurred, THRESHOLD), 1)
+    return heat, _pack(g, g.op("Greater", blurred, THRESHOLD), 1)
 
 
-def _segment_cells(g: GraphBuilder, logits: str, size: str, processing: Processing) -> tuple[str, str, str]:
-    """Blur and threshold each cell's highest probability, then outline what was found pixel by pixel.
-
-    A cell's maximum keeps a hairline as strong as a blot, and no step touches a full-size image.
-    """
-    evidence = g.op("ReduceMax", logits, ints(1))
-    kernel = processing.blur_kernel
-    blurred = _blur(g, g.op("Sigmoid", evidence), kernel)
+def _segment_cells(g: GraphBuilder, logits: list[str], size: str, processing: Processing) -> tuple[str, str]:
+    """Blur and threshold the cells, then take the outline in and beside those that are over."""
+    found, outline = logits
     top, cells = processing.top_lines // CELL_PX, _divide_up(g, size, ints(CELL_PX))
+    blurred = _blur(g, g.op("Sigmoid", g.op("Div", found, floats(SCORE_TEMPERATURE))), processing.blur_kernel)
     heat = _crop(g, blurred, top, cells)
 
-    below = g.op("Sub", g.op("Sub", g.op("Shape", evidence, start=2), cells), ints(top, 0))
+    below = g.op("Sub", g.op("Sub", g.op("Shape", found, start=2), cells), ints(top, 0))
     restored = g.op("Pad", heat, g.join(ints(0, 0, top, 0, 0, 0), below))
-    nearby = g.op("MaxPool", restored, kernel_shape=[len(kernel)] * 2, pads=[len(kernel) // 2] * 4)
-    # A blurred value over the threshold has a pixel over it within the kernel's reach.
-    outline = g.op("Min", THRESHOLD, floats(OUTLINE_PROBABILITY))
-    outline_logit = g.op("Log", g.op("Div", outline, g.op("Sub", floats(1), outline)))
-    cut = g.op("Where", g.op("Greater", nearby, THRESHOLD), outline_logit, floats(1e30))
-    return evidence, heat, _pack(g, g.op("Greater", logits, cut), CELL_PX)
+    nearby = g.op("MaxPool", restored, kernel_shape=[5, 5], pads=[2] * 4)
+    cut = g.op("Where", g.op("Greater", nearby, THRESHOLD), floats(0), floats(1e30))
+    scales = floats([1, 1, CELL_PX // OUTLINE_PX, CELL_PX // OUTLINE_PX])
+    cut = g.op("Resize", cut, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    return heat, _pack(g, g.op("Greater", outline, cut), OUTLINE_PX)
 
 
-def _pack(g: GraphBuilder, marks: str, cell: int) -> str:
-    """(1, cell², rows, columns) bools to (rows × cell, bytes) floats, as `np.packbits` along each line."""
-    bit_values = 2.0 ** np.arange(7, -1, -1).reshape(8 // cell, cell)
-    weights = np.einsum("or,kc->orck", np.eye(cell), bit_values).reshape(cell, cell * cell, 1, -1)
-    packed = g.op("Conv", g.op("Cast", marks, to=TensorProto.FLOAT), floats(weights), strides=[1, 8 // cell])
+def _pack(g: GraphBuilder, marks: str, side: int) -> str:
+    """(1, side², rows, columns) bools to (rows × side, bytes) floats, as `np.packbits` along each line."""
+    bit_values = 2.0 ** np.arange(7, -1, -1).reshape(8 // side, side)
+    weights = np.einsum("or,kc->orck", np.eye(side), bit_values).reshape(side, side * side, 1, -1)
+    packed = g.op("Conv", g.op("Cast", marks, to=TensorProto.FLOAT), floats(weights), strides=[1, 8 // side])
     return g.op("Flatten", g.op("Transpose", packed, perm=[0, 2, 1, 3]), axis=3)
 
 
-def _judge(g: GraphBuilder, evidence: str) -> None:
+def _judge(g: GraphBuilder, logits: str) -> None:
     # Runtimes' maxima skip NaN, and a sigmoid turns -inf into a clean pixel. A sum keeps both.
-    total = g.op("Abs", g.op("ReduceSum", evidence, keepdims=0))
+    total = g.op("Abs", g.op("ReduceSum", logits, keepdims=0))
     peak = g.op("Reshape", g.op("ReduceMax", HEAT, keepdims=0), ints(1))
     g.op("Where", g.op("Less", total, floats(1e30)), peak, floats([np.nan]), output=SCORE)
     # Phrased so that neither NaN nor a buffer of zeros reads as a pass.

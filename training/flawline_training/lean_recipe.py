@@ -23,6 +23,7 @@ _WORST_CELLS = 3
 _QUIET = 1
 _BEST = 0.5
 _OUTLINE = 2
+_OUTLINE_CELLS = 1024
 _MUON = 0.02
 
 
@@ -87,10 +88,11 @@ def _outline_loss(network: Lean, image: Tensor, coarse: Tensor, labels: Tensor, 
     """The head sees one cell at a time, so it is run on a sample of the cells near defects only."""
     near = functional.interpolate(functional.max_pool2d(counts, 3, stride=1, padding=1), scale_factor=2)[:, 0] > 0
     # A hairline counts for nearly as much as a blot.
-    odds = (6 * near.sum(dim=(1, 2), keepdim=True).clamp(min=1) ** -0.5).expand_as(near)
-    window, row, column = (near & (torch.rand_like(odds) < odds)).nonzero(as_tuple=True)
-    if not len(window):
-        return image.new_zeros(())
+    odds = near * near.sum(dim=(1, 2), keepdim=True).clamp(min=1) ** -0.5
+    # Always as many cells, because each new size costs the CPU's matrix library a compilation.
+    ladder = (odds.flatten() + 1e-9).cumsum(dim=0)
+    picks = torch.searchsorted(ladder, ladder[-1] * torch.rand(_OUTLINE_CELLS, device=near.device))
+    window, row, column = torch.unravel_index(picks, near.shape)
     side = near.shape[1]
     patches = image[:, 0].unfold(1, 8, 4).unfold(2, 8, 4)[window, row, column].flatten(1)
     around = coarse.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, (window * (side // 2) + row // 2) * (side // 2) + column // 2)

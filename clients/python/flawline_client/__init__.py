@@ -1,0 +1,7 @@
+"""The Python client of a Flawline server."""
+
+from flawline.errors import Cause, FlawlineError
+from flawline.result import Defect, ModelInfo, Result, Verdict
+from flawline_client.client import Client
+
+__all__ = ["Cause", "Client", "Defect", "FlawlineError", "ModelInfo", "Result", "Verdict"]

@@ -1,0 +1,58 @@
+"""ONNX Runtime, in FP16 on CUDA or in FP32 on the CPU."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from flawline.errors import EngineError
+from flawline.scan import Pixels
+from flawline_engine.backends.base import Outputs
+from flawline_engine.builder import floats
+from flawline_engine.graph import OUTPUTS, PIXELS, THRESHOLD
+from flawline_engine.precision import to_fp16
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+def has_cuda() -> bool:
+    """Whether the installed wheel was built for CUDA. It says so even on a machine with no GPU."""
+    return _CUDA in ort.get_available_providers()
+
+
+class OnnxRuntimeEngine:
+    def __init__(self, graph: onnx.ModelProto, *, cuda: bool) -> None:
+        if cuda and not has_cuda():
+            raise EngineError("onnxruntime-gpu is not installed: install Flawline with its `gpu` extra")
+        self.device, self.precision = ("CUDA", "fp16") if cuda else ("CPU", "f32")
+        provider = _CUDA if cuda else _CPU
+        options = ort.SessionOptions()
+        # Spinning threads would take the cores that receive the next scan.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # ONNX Runtime's exceptions share no base class but Exception.
+        try:
+            if cuda:
+                ort.preload_dlls()
+            data = (to_fp16(graph) if cuda else graph).SerializeToString()
+            self._session = ort.InferenceSession(data, options, providers=[provider], enable_fallback=False)
+        except Exception as error:
+            raise EngineError(f"ONNX Runtime cannot load the graph: {error}") from error
+        # Where CUDA does not start, the session moves to the CPU with no more than a log line.
+        if self._session.get_providers()[0] != provider:
+            raise EngineError("ONNX Runtime could not start CUDA: it needs an NVIDIA GPU and a CUDA 13 driver")
+
+    def run(self, pixels: Pixels, threshold: float) -> Outputs:
+        # A binding holds only addresses, so the arrays need names that outlive the run.
+        inputs = {PIXELS: np.ascontiguousarray(pixels), THRESHOLD: floats([threshold])}
+        try:
+            binding = self._session.io_binding()
+            for name, array in inputs.items():
+                binding.bind_cpu_input(name, array)
+            for name in OUTPUTS:
+                binding.bind_output(name, self.device.lower())
+            self._session.run_with_iobinding(binding)
+            return Outputs.copied_from(dict(zip(OUTPUTS, binding.copy_outputs_to_cpu(), strict=True)))
+        except Exception as error:
+            raise EngineError(f"ONNX Runtime failed: {error}") from error
+
+    def close(self) -> None:
+        self._session = None

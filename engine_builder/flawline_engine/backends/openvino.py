@@ -1,0 +1,55 @@
+"""OpenVINO on the CPU, in bf16 where the processor has it."""
+
+import threading
+
+import numpy as np
+import onnx
+import openvino as ov
+
+from flawline.errors import EngineError
+from flawline.metadata import Geometry
+from flawline.scan import Pixels
+from flawline_engine.backends.base import Outputs, Pool
+from flawline_engine.builder import floats
+from flawline_engine.graph import OUTPUTS, PIXELS, THRESHOLD
+
+
+class OpenVinoEngine:
+    """The model's typical size gets code compiled for exactly that size. Other sizes share general code."""
+
+    def __init__(self, graph: onnx.ModelProto, geometry: Geometry, *, force_f32: bool) -> None:
+        self._data = graph.SerializeToString()
+        self._typical = geometry.lines.typical, geometry.width.typical
+        self._requests: dict[bool, Pool[ov.InferRequest]] = {}
+        self._compiling = threading.Lock()
+        try:
+            self._core = ov.Core()
+            self.device: str = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+            bf16 = not force_f32 and "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        except RuntimeError as error:
+            raise EngineError(f"OpenVINO cannot use this processor: {error}") from error
+        # Named, because the default on Arm is f16, in which whole-scan sums overflow.
+        self.precision = "bf16" if bf16 else "f32"
+
+    def run(self, pixels: Pixels, threshold: float) -> Outputs:
+        try:
+            with self._pool(pixels.shape).borrow() as request:
+                inputs = {PIXELS: np.ascontiguousarray(pixels), THRESHOLD: floats([threshold])}
+                arrays = request.infer(inputs, share_inputs=True, share_outputs=True)
+                return Outputs.copied_from({name: arrays[name] for name in OUTPUTS})
+        except RuntimeError as error:
+            raise EngineError(f"OpenVINO failed: {error}") from error
+
+    def close(self) -> None:
+        self._requests.clear()
+
+    def _pool(self, shape: tuple[int, ...]) -> "Pool[ov.InferRequest]":
+        typical = shape[:2] == self._typical
+        with self._compiling:
+            if typical not in self._requests:
+                model = self._core.read_model(self._data)
+                if typical:
+                    model.reshape({PIXELS: list(shape)})
+                options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self.precision}
+                self._requests[typical] = Pool(self._core.compile_model(model, "CPU", options).create_infer_request)
+            return self._requests[typical]

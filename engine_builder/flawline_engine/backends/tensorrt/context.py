@@ -1,0 +1,137 @@
+"""One request's own execution context, stream, buffers and CUDA graph."""
+
+import ctypes
+import logging
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flawline.errors import EngineError
+from flawline.scan import Pixels
+from flawline_engine.backends.base import Outputs
+from flawline_engine.backends.tensorrt import cuda
+from flawline_engine.backends.tensorrt.library import checked
+from flawline_engine.graph import HEAT, MASK, OK, OUTPUTS, PIXELS, SCORE, THRESHOLD, output_shapes
+
+_log = logging.getLogger(__name__)
+_DTYPES = {PIXELS: np.uint8, THRESHOLD: np.float32, OK: bool, SCORE: np.float32, MASK: np.uint8, HEAT: np.float32}
+_NAN_BYTE = 0xFF
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    """Pinned host memory and its twin on the device, each large enough for the largest scan."""
+
+    host: NDArray[Any]
+    device: int
+
+
+def _shapes(pixels_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    return {PIXELS: pixels_shape, THRESHOLD: (1,), **output_shapes(*pixels_shape[:2])}
+
+
+class Context:
+    """Used by one thread at a time, which has made the device current."""
+
+    def __init__(self, engine: Any, largest: tuple[int, ...]) -> None:
+        self._graph: Any = None
+        self._views: dict[str, NDArray[Any]] = {}
+        self._runs_at_shape = 0
+        # Resources are released in the reverse of this order, also when a later one cannot be had.
+        with ExitStack() as stack:
+            self._stream = cuda.call("cudaStreamCreateWithFlags", cuda.runtime.cudaStreamNonBlocking)
+            stack.callback(_release, "cudaStreamDestroy", self._stream)
+            self._buffers = {name: _allocate(stack, name, shape) for name, shape in _shapes(largest).items()}
+            self._context = checked(engine.create_execution_context(), "create an execution context")
+            stack.callback(delattr, self, "_context")
+            for name, buffer in self._buffers.items():
+                checked(self._context.set_tensor_address(name, buffer.device), f"bind {name}")
+            stack.callback(self._drop_graph)
+            stack.callback(_release, "cudaStreamSynchronize", self._stream)
+            self._resources = stack.pop_all()
+
+    def run(self, pixels: Pixels, threshold: float) -> Outputs:
+        if PIXELS not in self._views or self._views[PIXELS].shape != pixels.shape:
+            self._reshape(pixels.shape)
+        np.copyto(self._views[PIXELS], pixels)
+        self._views[THRESHOLD][0] = threshold
+        self._views[SCORE][0] = math.nan
+        # TensorRT finishes its set-up in the first run at a shape, which therefore cannot be captured.
+        if self._runs_at_shape == 1:
+            try:
+                self._capture()
+            except EngineError as error:
+                _log.warning("Running without a CUDA graph, which is a little slower: %s", error)
+        if self._graph is None:
+            self._enqueue()
+        else:
+            cuda.call("cudaGraphLaunch", self._graph, self._stream)
+        cuda.call("cudaStreamSynchronize", self._stream)
+        self._runs_at_shape += 1
+        return Outputs.copied_from(self._views)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _reshape(self, shape: tuple[int, ...]) -> None:
+        self._drop_graph()
+        self._runs_at_shape = 0
+        checked(self._context.set_input_shape(PIXELS, shape), f"take a scan of shape {shape}")
+        shapes = _shapes(shape)
+        for name in OUTPUTS:
+            if (actual := tuple(self._context.get_tensor_shape(name))) != shapes[name]:
+                raise EngineError(f"TensorRT gives {name} the shape {actual}, expected {shapes[name]}")
+        self._views = {name: self._buffers[name].host[: math.prod(s)].reshape(s) for name, s in shapes.items()}
+
+    def _enqueue(self) -> None:
+        kinds = cuda.runtime.cudaMemcpyKind
+        for name in (PIXELS, THRESHOLD):
+            view, device = self._views[name], self._buffers[name].device
+            self._copy(device, view.ctypes.data, view.nbytes, kinds.cudaMemcpyHostToDevice)
+        # An execution that does nothing must not leave the previous part's score behind.
+        cuda.call("cudaMemsetAsync", self._buffers[SCORE].device, _NAN_BYTE, 4, self._stream)
+        checked(self._context.execute_async_v3(int(self._stream)), "start the engine")
+        for name in OUTPUTS:
+            view, device = self._views[name], self._buffers[name].device
+            self._copy(view.ctypes.data, device, view.nbytes, kinds.cudaMemcpyDeviceToHost)
+
+    def _copy(self, target: int, source: int, size: int, kind: Any) -> None:
+        cuda.call("cudaMemcpyAsync", target, source, size, kind, self._stream)
+
+    def _capture(self) -> None:
+        # In this mode, other requests may allocate and synchronise meanwhile.
+        mode = cuda.runtime.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        cuda.call("cudaStreamBeginCapture", self._stream, mode)
+        with ExitStack() as stack:
+            try:
+                self._enqueue()
+            finally:
+                recording = cuda.call("cudaStreamEndCapture", self._stream)
+                stack.callback(_release, "cudaGraphDestroy", recording)
+            self._graph = cuda.call("cudaGraphInstantiate", recording, 0)
+
+    def _drop_graph(self) -> None:
+        if self._graph is not None:
+            _release("cudaGraphExecDestroy", self._graph)
+            self._graph = None
+
+
+def _allocate(stack: ExitStack, name: str, shape: tuple[int, ...]) -> _Buffer:
+    size = math.prod(shape) * np.dtype(_DTYPES[name]).itemsize
+    host = cuda.call("cudaMallocHost", size)
+    stack.callback(_release, "cudaFreeHost", host)
+    device = cuda.call("cudaMalloc", size)
+    stack.callback(_release, "cudaFree", device)
+    return _Buffer(np.frombuffer((ctypes.c_uint8 * size).from_address(host), _DTYPES[name]), device)
+
+
+def _release(name: str, resource: object) -> None:
+    """A failure here is logged, so that it hides no earlier one and stops no later release."""
+    try:
+        cuda.call(name, resource)
+    except EngineError as error:
+        _log.warning("While releasing GPU resources: %s", error)

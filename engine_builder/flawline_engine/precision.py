@@ -1,0 +1,43 @@
+"""Writing FP16 into a graph. TensorRT 11 has no flag for it: networks are strongly typed."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from flawline.errors import EngineError
+from flawline_engine.builder import make_model
+from flawline_engine.graph import NETWORK
+
+
+def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Run the network in FP16. Statistics before it and sums after it stay in FP32, where they fit."""
+    graph = onnx.GraphProto()
+    graph.CopyFrom(model.graph)
+    scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
+    for tensor in graph.initializer:
+        if tensor.name.startswith(NETWORK) and tensor.data_type == TensorProto.FLOAT and tensor.name not in scales:
+            weights = numpy_helper.to_array(tensor)
+            if np.abs(weights).max() > np.finfo(np.float16).max:
+                raise EngineError(f"the weights {tensor.name!r} are too large for FP16")
+            tensor.CopyFrom(numpy_helper.from_array(weights.astype(np.float16), tensor.name))
+
+    nodes: list[onnx.NodeProto] = []
+    widened: set[str] = set()
+    for node in graph.node:
+        if not node.output[0].startswith(NETWORK):
+            for index, name in enumerate(node.input):
+                if name.startswith(NETWORK):
+                    node.input[index] = f"fp32/{name}"
+                    if name not in widened:
+                        widened.add(name)
+                        nodes.append(_cast(name, node.input[index], TensorProto.FLOAT))
+            nodes.append(node)
+        elif node.op_type == "Identity" and not node.input[0].startswith(NETWORK):
+            nodes.append(_cast(node.input[0], node.output[0], TensorProto.FLOAT16))
+        else:
+            nodes.append(node)
+    return make_model(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+
+
+def _cast(source: str, target: str, to: int) -> onnx.NodeProto:
+    return helper.make_node("Cast", [source], [target], name=target, to=to)

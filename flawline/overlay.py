@@ -1,0 +1,27 @@
+"""Pictures of a result, for people."""
+
+import cv2
+import numpy as np
+
+from flawline.result import Result
+from flawline.scan import Pixels, to_rgb
+
+_RED, _AMBER = (255, 40, 40), (255, 170, 0)
+_MARGIN_PX = 14
+_LABELLED = 50
+
+
+def draw_overlay(pixels: Pixels, result: Result) -> Pixels:
+    """The scan with its mask tinted, and a box with the score round each of the strongest defects."""
+    picture = to_rgb(pixels)
+    if result.mask is not None:
+        picture[result.mask] = picture[result.mask] // 2 + np.array(_RED, np.uint8) // 2
+    for defect in result.defects[:_LABELLED]:
+        # A box that crosses the seam is drawn at both ends.
+        for y in (defect.y, defect.y - len(pixels))[: 1 + (defect.y + defect.height > len(pixels))]:
+            left, top = defect.x - _MARGIN_PX, y - _MARGIN_PX
+            bottom = y + defect.height + _MARGIN_PX
+            cv2.rectangle(picture, (left, top), (defect.x + defect.width + _MARGIN_PX, bottom), _AMBER, 2)
+            corner = max(left, 0), top - 8 if top > 30 else bottom + 24
+            cv2.putText(picture, f"{defect.peak_score:.2f}", corner, cv2.FONT_HERSHEY_SIMPLEX, 0.8, _AMBER, 2)
+    return picture

@@ -1,0 +1,123 @@
+"""Between the vocabulary and the protobuf messages, in both directions."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from flawline.errors import Cause, PartError
+from flawline.mask import Mask
+from flawline.metadata import Extent, Geometry
+from flawline.result import Defect, ModelInfo, Result, Verdict
+from flawline.scan import PixelFormat, Strip
+from flawline.v1 import inspection_pb2 as pb
+
+SERVICE = pb.DESCRIPTOR.services_by_name["InspectionService"].full_name
+MAX_ID_LENGTH = 256
+_MAX_RUNS = 1_000_000
+"""Runs add up to at most MAX_PIXELS, so this many take under 1.6 MB. The defects take under 1.3 MB."""
+
+_FORMATS = {member: pb.PixelFormat.Value(f"PIXEL_FORMAT_{member.name}") for member in PixelFormat}
+_VERDICTS = {member: pb.Verdict.Value(f"VERDICT_{member.name}") for member in Verdict}
+_CAUSES = {Cause[name.removeprefix("CAUSE_")]: number for name, number in pb.Cause.items()}
+_FORMAT_OF = {number: member for member, number in _FORMATS.items()}
+_VERDICT_OF = {number: member for member, number in _VERDICTS.items()}
+_CAUSE_OF = {number: member for member, number in _CAUSES.items()}
+
+
+def encode_strip(strip: Strip, message: pb.Strip) -> None:
+    """Fills `message` in place: a message that is passed to another is copied, pixels and all."""
+    message.width = strip.pixels.shape[1]
+    message.pixel_format = _FORMATS[strip.pixel_format]
+    message.first_line = strip.first_line
+    message.pixels = strip.pixels.tobytes()
+
+
+def decode_strip(message: pb.Strip) -> Strip:
+    data, width = message.pixels, message.width
+    if not data:
+        return Strip(message.first_line, PixelFormat.MONO8, np.zeros((0, 0), np.uint8))
+    pixel_format = _FORMAT_OF.get(message.pixel_format)
+    if pixel_format is None:
+        raise _malformed(f"pixel_format is {message.pixel_format}: set it to one of {', '.join(PixelFormat)}")
+    channels = pixel_format.channels
+    line_bytes = width * channels
+    stride = message.row_stride or line_bytes
+    if not width:
+        raise _malformed("width is 0: set it to the number of pixels in a line")
+    if stride < line_bytes:
+        raise _malformed(f"row_stride is {stride}, but {width} px of {pixel_format} take {line_bytes} bytes")
+    if 0 < len(data) % stride < line_bytes:
+        raise _malformed(
+            f"{len(data)} bytes are not whole lines of {stride} bytes ({width} px of {pixel_format}): "
+            "check width, pixel_format and row_stride"
+        )
+    shape = -(-len(data) // stride), width, channels
+    pixels = np.ndarray(shape, np.uint8, data, strides=(stride, channels, 1))
+    return Strip(message.first_line, pixel_format, pixels[:, :, 0] if channels == 1 else pixels)
+
+
+def _malformed(message: str) -> PartError:
+    return PartError(Cause.MALFORMED_SCAN, message)
+
+
+def encode_result(result: Result) -> pb.Result:
+    message = pb.Result(
+        part_id=result.part_id,
+        verdict=_VERDICTS[result.verdict],
+        score=result.score,
+        threshold=result.threshold,
+        defect_count=result.defect_count,
+        cause=_CAUSES.get(result.cause or Cause.UNSPECIFIED),
+        error=result.error,
+        model=result.model,
+        model_sha256=result.model_sha256,
+        backend=result.backend,
+        timings_ms=result.timings_ms,
+    )
+    for defect in result.defects:
+        message.defects.add(**vars(defect))
+    if (mask := result.mask_runs) is not None:
+        while len(mask.runs) > _MAX_RUNS:
+            mask = mask.coarsened()
+        message.mask.CopyFrom(
+            pb.Mask(width=mask.width, lines=mask.lines, cell_px=mask.cell_px, runs=mask.runs.tolist())
+        )
+    return message
+
+
+def decode_result(message: pb.Result) -> Result:
+    """A verdict that this release does not know is an ERROR."""
+    verdict, mask = _VERDICT_OF.get(message.verdict, Verdict.ERROR), message.mask
+    failed = verdict is Verdict.ERROR
+    return Result(
+        message.part_id,
+        verdict,
+        score=message.score,
+        threshold=message.threshold,
+        defects=tuple(map(_decode_defect, message.defects)),
+        defect_count=message.defect_count,
+        mask_runs=None if failed else Mask(mask.lines, mask.width, np.array(mask.runs, np.int64), mask.cell_px),
+        cause=_CAUSE_OF.get(message.cause, Cause.UNSPECIFIED) if failed else None,
+        error=(message.error or f"the server sent the unknown verdict {message.verdict}") if failed else None,
+        model=message.model,
+        model_sha256=message.model_sha256,
+        backend=message.backend,
+        timings_ms=dict(message.timings_ms),
+    )
+
+
+def _decode_defect(d: pb.Defect) -> Defect:
+    sizes = (d.width_mm, d.height_mm, d.area_mm2) if d.HasField("area_mm2") else ()
+    return Defect(d.x, d.y, d.width, d.height, d.area_px, d.peak_score, *sizes)
+
+
+def encode_model(info: ModelInfo) -> pb.Model:
+    fields = asdict(info)
+    geometry = fields.pop("geometry")
+    return pb.Model(**fields, **geometry)
+
+
+def decode_model(m: pb.Model) -> ModelInfo:
+    width, lines = (Extent(extent.min, extent.typical, extent.max) for extent in (m.width, m.lines))
+    geometry = Geometry(width, lines, m.full_turn, m.px_per_mm or None)
+    return ModelInfo(m.name, m.sha256, m.backend, m.device, m.precision, m.architecture, m.threshold, geometry)
