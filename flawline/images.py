@@ -1,6 +1,10 @@
 """Image files in and out."""
 
+import itertools
 import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +15,7 @@ from flawline.scan import MAX_PIXELS, Pixels
 
 SUFFIXES = frozenset({".png", ".bmp", ".tif", ".tiff", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm"})
 _FORMATS = ("PNG", "BMP", "TIFF", "JPEG", "PPM")
+_AHEAD = 4
 
 # Our own limit is lower than Pillow's, and is reported as an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -41,6 +46,16 @@ def read_scan(path: Path) -> Pixels:
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise PartError(Cause.UNREADABLE_FILE, f"cannot read {path}: {reason}") from error
+
+
+def read_ahead(paths: Sequence[Path]) -> Iterator[Future[Pixels]]:
+    """`read_scan` for each path, a few files ahead of the caller: decoding takes longer than inspecting."""
+    with ThreadPoolExecutor(_AHEAD) as pool:
+        readings = (pool.submit(read_scan, path) for path in paths)
+        waiting = deque(itertools.islice(readings, _AHEAD))
+        while waiting:
+            waiting.extend(itertools.islice(readings, 1))
+            yield waiting.popleft()
 
 
 def write_image(path: Path, pixels: Pixels) -> None:

@@ -1,14 +1,18 @@
 """What a model file says about itself. docs/model-file.md describes the format."""
 
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
+import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
-from flawline.errors import Cause, ModelError, PartError
+from flawline.errors import Cause, FlawlineError, ModelError, PartError
+from flawline.mask import Bools
 
 FORMAT_VERSION = 1
 MIN_SIDE_PX = 80
@@ -16,6 +20,8 @@ MIN_SIDE_PX = 80
 
 Probability = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0)]
+Index = slice | NDArray[np.int64]
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,39 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class Band:
+    """Columns (`x`) or lines (`y`) to ignore. The bounds are a Python slice's: below zero counts from the end."""
+
+    axis: Literal["x", "y"]
+    start: int | None
+    stop: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([xy])=(-?\d{1,8})?:(-?\d{1,8})?", text.replace(" ", ""))
+        if not match:
+            raise FlawlineError(f"expected a band such as x=:80, x=-80: or y=100:140, got {text!r}")
+        start, stop = (None if bound is None else int(bound) for bound in match.groups()[1:])
+        return cls("x" if match[1] == "x" else "y", start, stop)
+
+    def __str__(self) -> str:
+        return f"{self.axis}={self.start or ''}:{'' if self.stop is None else self.stop}"
+
+
+@dataclass(frozen=True)
 class Geometry:
     width: Extent
     lines: Extent
     full_turn: bool = False
     px_per_mm: Positive | None = None
+    ignored: tuple[Band, ...] = ()
+
+    def judged(self, lines: int, width: int, rows: Index = ALL, columns: Index = ALL) -> Bools:
+        """False on the ignored pixels among `rows` and `columns` of a scan."""
+        kept = {"y": np.ones(lines, bool), "x": np.ones(width, bool)}
+        for band in self.ignored:
+            kept[band.axis][band.start : band.stop] = False
+        return kept["y"][rows, None] & kept["x"][columns]
 
     def check(self, lines: int, width: int) -> None:
         if self.lines.admits(lines) and self.width.admits(width):
@@ -68,9 +102,9 @@ class Calibration:
     """The threshold, and the held-out good scans from which it was set."""
 
     threshold: Probability
-    false_rejects: Probability
+    false_rejects: Probability | None
+    """The rate that was asked for. None where the threshold was set by hand."""
     good_scores: tuple[float, ...]
-    min_defect_px: Positive
 
 
 @dataclass(frozen=True)
@@ -102,8 +136,12 @@ class Metadata:
     calibration: Calibration
     exposure: Exposure
     known_answer: KnownAnswer
+    min_defect_px: Positive
     context_px: int | None
     """How far from a pixel its result can be influenced. None where whole-scan statistics are used."""
+    trained_on: tuple[str, ...]
+    calibrated_on: tuple[str, ...]
+    """Fingerprints of scans, so that none of them is ever counted as evidence."""
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

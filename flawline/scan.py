@@ -1,5 +1,6 @@
 """Scans in memory, and the strips of lines in which they travel."""
 
+import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -60,6 +61,11 @@ def to_grey(pixels: Pixels) -> Pixels:
     if pixels.ndim == 2:
         return pixels
     return np.asarray(np.rint(pixels @ np.array(LUMINANCE, np.float32)), np.uint8)
+
+
+def fingerprint(pixels: Pixels) -> str:
+    """The same for the same picture, whatever file it was saved in."""
+    return hashlib.sha256(np.ascontiguousarray(to_grey(pixels))).hexdigest()[:16]
 
 
 def to_rgb(pixels: Pixels) -> Pixels:

@@ -114,6 +114,7 @@ def _decode_defect(d: pb.Defect) -> Defect:
 def encode_model(info: ModelInfo) -> pb.Model:
     fields = asdict(info)
     geometry = fields.pop("geometry")
+    del geometry["ignored"]
     return pb.Model(**fields, **geometry)
 
 

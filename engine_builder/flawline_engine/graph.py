@@ -4,6 +4,7 @@ The ops obey TensorRT's rules: uint8 meets nothing but a Cast from or to FP32, a
 pixel values. docs/model-file.md describes the inputs and outputs.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from flawline.metadata import Band
 from flawline.scan import LUMINANCE, Floats
 from flawline_engine.builder import GraphBuilder, Tensor, floats, ints, make_model
 
@@ -45,15 +47,21 @@ class Processing:
     """Otherwise the paper's: whole-scan statistics, reflection, and one logit a pixel."""
     sigma_px: float
     full_turn: bool
+    ignored: tuple[Band, ...] = ()
 
     @property
     def top_lines(self) -> int:
         return SEAM_LINES if self.full_turn else 0
 
     @property
+    def step_px(self) -> int:
+        """The distance between the probabilities that are blurred."""
+        return CELL_PX if self.lean else 1
+
+    @property
     def blur_kernel(self) -> Floats:
         """One axis of the Gaussian, in the steps of the map that it blurs."""
-        sigma = self.sigma_px / (CELL_PX if self.lean else 1)
+        sigma = self.sigma_px / self.step_px
         radius = max(1, math.floor(3 * sigma))
         weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
         return floats(weights / weights.sum())
@@ -167,13 +175,41 @@ def _blur(g: GraphBuilder, image: str, kernel: Floats) -> str:
     return g.op("Conv", g.op("Conv", image, kernel.reshape(1, 1, -1, 1)), kernel.reshape(1, 1, 1, -1))
 
 
+def _smooth(g: GraphBuilder, probabilities: str, size: str, processing: Processing) -> str:
+    """Blur, so that what is ignored neither scores nor lends its score to a neighbour."""
+    if not processing.ignored:
+        return _blur(g, probabilities, processing.blur_kernel)
+    bands = [_inside(g, band, probabilities, size, processing) for band in processing.ignored]
+    ignored = functools.reduce(lambda first, second: g.op("Or", first, second), bands)
+    blurred = _blur(g, g.op("Where", ignored, floats(0), probabilities), processing.blur_kernel)
+    return g.op("Where", ignored, floats(0), blurred)
+
+
+def _inside(g: GraphBuilder, band: Band, image: str, size: str, processing: Processing) -> str:
+    """True for each row or column of `image` that lies wholly in the band. What straddles it is judged."""
+    axis = "yx".index(band.axis)
+    length, step = g.op("Gather", size, ints(axis)), ints(processing.step_px)
+    count = g.op("Gather", g.op("Shape", image), np.array(2 + axis, np.int64))
+    first = g.op("Mul", g.op("Range", np.array(0, np.int64), count, np.array(1, np.int64)), step)
+    # Padding goes with the pixel next to it.
+    first = g.op("Max", g.op("Sub", first, ints(0 if axis else processing.top_lines)), ints(0))
+    beyond = g.op("Min", g.op("Add", first, step), length)
+
+    def bound(value: int) -> Tensor:
+        return g.op("Add", length, ints(value)) if value < 0 else ints(value)
+
+    after_start = g.op("GreaterOrEqual", first, bound(band.start or 0))
+    inside = g.op("And", after_start, g.op("LessOrEqual", beyond, length if band.stop is None else bound(band.stop)))
+    return inside if axis else g.op("Unsqueeze", inside, ints(1))
+
+
 def _crop(g: GraphBuilder, image: str, top: int, size: str) -> str:
     return g.op("Slice", image, ints(top, 0), g.op("Add", ints(top, 0), size), ints(2, 3))
 
 
 def _segment_pixels(g: GraphBuilder, logits: list[str], size: str, processing: Processing) -> tuple[str, str]:
     """The paper's way: the mask is where the blurred probability is over the threshold."""
-    blurred = _blur(g, g.op("Sigmoid", logits[0]), processing.blur_kernel)
+    blurred = _smooth(g, g.op("Sigmoid", logits[0]), size, processing)
     cell = [CELL_PX, CELL_PX]
     inside = _crop(g, blurred, processing.top_lines, size)
     heat = g.op("MaxPool", inside, kernel_shape=cell, strides=cell, ceil_mode=1)
@@ -184,7 +220,7 @@ def _segment_cells(g: GraphBuilder, logits: list[str], size: str, processing: Pr
     """Blur and threshold the cells, then take the outline in and beside those that are over."""
     found, outline = logits
     top, cells = processing.top_lines // CELL_PX, _divide_up(g, size, ints(CELL_PX))
-    blurred = _blur(g, g.op("Sigmoid", g.op("Div", found, floats(SCORE_TEMPERATURE))), processing.blur_kernel)
+    blurred = _smooth(g, g.op("Sigmoid", g.op("Div", found, floats(SCORE_TEMPERATURE))), size, processing)
     heat = _crop(g, blurred, top, cells)
 
     below = g.op("Sub", g.op("Sub", g.op("Shape", found, start=2), cells), ints(top, 0))

@@ -76,10 +76,10 @@ class Inspector:
             return inspector
         raise EngineError(f"cannot run {model.name} on " + "; nor on ".join(reasons))
 
-    def inspect(self, pixels: Pixels, part_id: str = "") -> Result:
+    def inspect(self, pixels: Pixels, part_id: str = "", *, threshold: float | None = None) -> Result:
         """Whatever goes wrong with this part is its ERROR result."""
         try:
-            return self._inspect(check_pixels(pixels), part_id)
+            return self._inspect(check_pixels(pixels), part_id, float(np.float32(threshold or self.info.threshold)))
         except PartError as error:
             return Result.failed(part_id, error, self.info)
 
@@ -93,7 +93,7 @@ class Inspector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _inspect(self, pixels: Pixels, part_id: str) -> Result:
+    def _inspect(self, pixels: Pixels, part_id: str, threshold: float) -> Result:
         info, started = self.info, time.perf_counter()
         lines, width = pixels.shape[:2]
         info.geometry.check(lines, width)
@@ -101,20 +101,20 @@ class Inspector:
         checked = time.perf_counter()
 
         planes = np.atleast_3d(pixels)
-        outputs = self._engine(planes.shape[2]).run(planes, info.threshold)
+        outputs = self._engine(planes.shape[2]).run(planes, threshold)
         inferred = time.perf_counter()
 
-        _check_consistent(outputs, info.threshold)
+        _check_consistent(outputs, threshold)
         defects: tuple[Defect, ...] = ()
         mask, count = Mask.clean(lines, width), 0
         if not outputs.ok:
-            mask, defects, count = describe(outputs, info.threshold, width, info.geometry)
+            mask, defects, count = describe(outputs, threshold, width, info.geometry)
         stages = {"check": checked - started, "engine": inferred - checked, "defects": time.perf_counter() - inferred}
         return Result(
             part_id,
             Verdict.OK if outputs.ok else Verdict.NOK,
             score=outputs.score,
-            threshold=info.threshold,
+            threshold=threshold,
             defects=defects,
             defect_count=count,
             mask_runs=mask,

@@ -1,16 +1,27 @@
 """The two segmentation networks. Both take (batch, 1, lines, width) and return logits."""
 
+import copy
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval, parametrize
 
-from flawline_engine.graph import OUTLINE_PX, ROOT_CENTRE, ROOT_GAIN, ROOT_OFFSET
+from flawline_engine.graph import (
+    BORDER_PX,
+    MIN_VARIANCE,
+    MULTIPLE_PX,
+    OUTLINE_PX,
+    ROOT_CENTRE,
+    ROOT_GAIN,
+    ROOT_OFFSET,
+)
 
 
 class Paper(nn.Sequential):
     """Table 1 of Prappacher et al. (2020). Its closing sigmoid is part of the post-processing."""
 
-    MULTIPLE_PX = 8
     # The paper gives no slope. This is Keras's default.
     SLOPE = 0.3
 
@@ -22,30 +33,40 @@ class Paper(nn.Sequential):
             layers += [nn.Upsample(scale_factor=2, mode="bilinear"), *self._convolve(inputs, outputs, stride=1)]
         super().__init__(*layers, nn.Conv2d(8, 1, 1))
 
+    @staticmethod
+    def normalise(grey: Tensor) -> Tensor:
+        """`grey` is one whole scan."""
+        variance, mean = torch.var_mean(grey, correction=0)
+        return (grey - mean) / variance.clamp(min=MIN_VARIANCE).sqrt()
+
+    def folded(self) -> Self:
+        return self
+
     def _convolve(self, inputs: int, outputs: int, stride: int) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 7, stride, 3, padding_mode="reflect"), nn.LeakyReLU(self.SLOPE)]
 
 
-def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    padding = (kernel - stride + 1) // 2
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+class _MostlyContrast(nn.Module):
+    """Brightness varies so much more than contrast that a free kernel learns faint marks very slowly."""
+
+    def forward(self, kernel: Tensor) -> Tensor:
+        return kernel - 0.9 * kernel.mean(dim=(2, 3), keepdim=True)
 
 
-class _Stem(nn.Conv2d):
-    """8 × 8 px round each cell of 4 px. It responds to contrast, and only faintly to brightness.
+def _stem(outputs: int) -> nn.Conv2d:
+    """8 × 8 px round each square of 4 px."""
+    stem = nn.Conv2d(1, outputs, OUTLINE_PX + 2 * BORDER_PX, OUTLINE_PX)
+    parametrize.register_parametrization(stem, "weight", _MostlyContrast())
+    return stem
 
-    Left alone, brightness varies so much more than contrast that faint marks are learnt very slowly.
-    """
 
-    def __init__(self, outputs: int) -> None:
-        super().__init__(1, outputs, OUTLINE_PX + 2 * Lean.BORDER_PX, OUTLINE_PX)
+class _Layer(nn.Sequential):
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__(convolution, nn.BatchNorm2d(convolution.out_channels), nn.ReLU(inplace=True))
 
-    def kernel(self) -> Tensor:
-        return self.weight - 0.9 * self.weight.mean(dim=(2, 3), keepdim=True)
 
-    def forward(self, image: Tensor) -> Tensor:
-        return functional.conv2d(image, self.kernel(), self.bias, self.stride)
+def _layer(inputs: int, outputs: int, stride: int = 1) -> _Layer:
+    return _Layer(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False))
 
 
 class Lean(nn.Module):
@@ -54,20 +75,19 @@ class Lean(nn.Module):
     Where a hairline runs is less sure than that it is there, so a pixel's probability would understate it.
     """
 
-    MULTIPLE_PX = 16
-    BORDER_PX = 2
-    CONTEXT_PX = 96
+    REACH_PX = 96
+    """No pixel further away than this changes a logit."""
     C = 32, 32, 64, 1
 
     def __init__(self) -> None:
         super().__init__()
         a, b, c, n = self.C
-        self.down4 = nn.Sequential(_Stem(a), nn.BatchNorm2d(a), nn.ReLU(inplace=True))
+        self.down4 = _Layer(_stem(a))
         self.down8 = nn.Sequential(_layer(a, b, stride=2), _layer(b, b))
         self.down16 = nn.Sequential(_layer(b, c, stride=2), *(_layer(c, c) for _ in range(n)), _layer(c, b))
         self.up8 = _layer(b, b)
         self.find = nn.Conv2d(b, 1, 1)
-        self.detail = _Stem(32)
+        self.detail = _stem(32)
         self.hint = nn.Conv2d(b, 32, 1, bias=False)
         self.outline = nn.Sequential(nn.ReLU(), nn.Conv2d(32, 32, 1), nn.ReLU(), nn.Conv2d(32, OUTLINE_PX**2, 1))
 
@@ -75,10 +95,10 @@ class Lean(nn.Module):
     def normalise(grey: Tensor) -> Tensor:
         return (grey * ROOT_GAIN).add_(ROOT_OFFSET).sqrt_().sqrt_().sub_(ROOT_CENTRE)
 
-    @classmethod
-    def pad(cls, image: Tensor) -> Tensor:
-        below, right = (cls.BORDER_PX + -side % cls.MULTIPLE_PX for side in image.shape[2:])
-        return functional.pad(image, (cls.BORDER_PX, right, cls.BORDER_PX, below), mode="replicate")
+    @staticmethod
+    def pad(image: Tensor) -> Tensor:
+        below, right = (BORDER_PX + -side % MULTIPLE_PX for side in image.shape[2:])
+        return functional.pad(image, (BORDER_PX, right, BORDER_PX, below), mode="replicate")
 
     def features(self, image: Tensor) -> Tensor:
         """(batch, channels, lines / 8, width / 8)"""
@@ -91,3 +111,42 @@ class Lean(nn.Module):
         features = self.features(image)
         hints = functional.interpolate(self.hint(features), scale_factor=2)
         return self.find(features), self.outline(self.detail(image) + hints)
+
+    def outline_at(self, image: Tensor, features: Tensor, window: Tensor, row: Tensor, column: Tensor) -> Tensor:
+        """(squares, 16): the second output of `forward` at a few squares, for a fraction of its cost."""
+        side = self.detail.kernel_size[0]
+        patches = image[:, 0].unfold(1, side, OUTLINE_PX).unfold(2, side, OUTLINE_PX)[window, row, column]
+        rows, columns = features.shape[2:]
+        cells = (window * rows + row // 2) * columns + column // 2
+        around = features.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, cells)
+        logits = _as_linear(self.detail, patches.flatten(1)) + _as_linear(self.hint, around)
+        for layer in self.outline:
+            logits = _as_linear(layer, logits) if isinstance(layer, nn.Conv2d) else layer(logits)
+        return logits
+
+    def folded(self) -> "Lean":
+        """The same function from plain convolutions, as a model file holds it."""
+        folded = copy.deepcopy(self).eval()
+        for layer in list(folded.modules()):
+            if not isinstance(layer, _Layer):
+                continue
+            if isinstance(layer[1], nn.BatchNorm2d):
+                layer[0], layer[1] = fuse_conv_bn_eval(_plain(layer[0]), layer[1]), nn.Identity()
+        folded.detail = _plain(folded.detail)
+        return folded
+
+
+def _as_linear(convolution: nn.Conv2d, rows: Tensor) -> Tensor:
+    return functional.linear(rows, convolution.weight.flatten(1), convolution.bias)
+
+
+def _plain(module: nn.Module) -> nn.Conv2d:
+    """Removing a parametrisation in place would also break every copy of the module."""
+    assert isinstance(module, nn.Conv2d)
+    shape = module.in_channels, module.out_channels, module.kernel_size[0], module.stride[0], int(module.padding[0])
+    plain = nn.Conv2d(*shape).eval()
+    plain.weight, plain.bias = nn.Parameter(module.weight.detach().clone()), module.bias
+    return plain
+
+
+Network = Lean | Paper

@@ -34,16 +34,16 @@ class Shape:
 
 
 def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float, blur_px: float) -> Shape:
-    """A speck is at most 0.6 of the tolerance long. Everything else is at least the tolerance long."""
+    """A speck is at most 0.6 of the tolerance long. Everything else is at least 0.85 of it."""
     largest = max(_LARGEST_PX, 2 * min_defect_px)
     softness = rng.uniform(0.3, 0.9)
     match outline:
         case Outline.CRACK:
-            solid = _stroke(rng, log_uniform(rng, 2 * min_defect_px, largest), jag=rng.uniform(0.05, 0.6))
+            solid = _stroke(rng, rng.uniform(2 * min_defect_px, largest), jag=log_uniform(rng, 0.05, 0.6))
         case Outline.SCRATCH:
             solid = _stroke(rng, log_uniform(rng, 1.5 * min_defect_px, largest), jag=0)
         case Outline.PIT:
-            solid = _blot(rng, rng.uniform(1, 2.5) * min_defect_px, ragged=rng.uniform(0, 0.15))
+            solid = _blot(rng, log_uniform(rng, 0.85, 2.5) * min_defect_px, ragged=rng.uniform(0, 0.15))
             softness = rng.uniform(0.4, 1.5)
         case Outline.DENT:
             solid = _blot(rng, log_uniform(rng, 2 * min_defect_px, 0.8 * largest), rng.uniform(0.02, 0.3))
@@ -54,6 +54,8 @@ def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float,
             softness = log_uniform(rng, 0.02, 0.1) * length
         case Outline.PATCH:
             solid = _blot(rng, rng.uniform(0.5, 1.5) * largest, ragged=rng.uniform(0, 0.15))
+            if rng.random() < 0.6:
+                solid = _band(rng, rng.uniform(0.15, 0.8) * largest)
             softness = log_uniform(rng, 0.5, 3)
         case Outline.SPECK:
             solid = _blot(rng, max(1, rng.uniform(0.15, 0.6) * min_defect_px), ragged=0)
@@ -72,9 +74,9 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 def _stroke(rng: np.random.Generator, length: float, jag: float) -> Floats:
     """A walk whose heading drifts and jumps, drawn with a pen whose width wanders."""
     steps = max(3, int(length / rng.uniform(3, 7)))
-    drift = rng.normal(0, 0.5) / steps + rng.normal(0, 0.25 * jag, steps)
-    # A third run along an axis, where the grain of the surface hides them best.
-    direction = rng.normal(0, 0.08) if rng.random() < 1 / 3 else rng.uniform(0, 2 * np.pi)
+    drift = rng.normal(0, 0.7) * rng.random() / steps + rng.normal(0, 0.2 * jag, steps)
+    # Many run along an axis, where the grain of the surface hides them best.
+    direction = rng.normal(0, 0.05) if rng.random() < 0.4 else rng.uniform(0, 2 * np.pi)
     heading = direction + np.cumsum(drift) + rng.normal(0, jag, steps)
     points = np.cumsum(np.append(0, length / steps * np.exp(1j * heading)))
     wander = np.interp(np.arange(steps), np.linspace(0, steps, 6), rng.normal(0, 0.1 + 0.5 * jag, 6))
@@ -93,6 +95,15 @@ def _blot(rng: np.random.Generator, length: float, ragged: float) -> Floats:
     across = radius * np.cos(bearing)
     points = (across + 1j * radius * np.sin(bearing) / log_uniform(rng, 1, 2.5)) * length / np.ptp(across)
     canvas, corners = _canvas(points * np.exp(1j * rng.uniform(0, np.pi)), margin=1)
+    cv2.fillPoly(canvas, [corners], (255,))
+    return _shrink(canvas)
+
+
+def _band(rng: np.random.Generator, depth: float) -> Floats:
+    """Right across a window, with slanted, gently wavy sides."""
+    along = np.linspace(0, 1.4 * _LARGEST_PX, 24)
+    near, far = (np.cumsum(rng.normal(rng.normal(0, 2), 1, len(along))) for _ in range(2))
+    canvas, corners = _canvas(np.append(along + 1j * near, (along + 1j * (far + depth))[::-1]), margin=1)
     cv2.fillPoly(canvas, [corners], (255,))
     return _shrink(canvas)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -10,48 +11,68 @@ from flawline.mask import Bools
 from flawline.scan import Floats, Pixels
 from flawline_training.shapes import Outline, Shape, draw_shape, log_uniform
 
-_SHARES = {Outline.CRACK: 0.3, Outline.SCRATCH: 0.12, Outline.PIT: 0.2, Outline.DENT: 0.18, Outline.STAIN: 0.05, Outline.PATCH: 0.15}
+_SHARES = {
+    Outline.CRACK: 0.3,
+    Outline.SCRATCH: 0.12,
+    Outline.PIT: 0.2,
+    Outline.DENT: 0.18,
+    Outline.STAIN: 0.05,
+    Outline.PATCH: 0.15,
+}
 _BANK_SIZE = 2000
 _FIELD_PX = 512
 _FAINTEST, _STRONGEST = 0.12, 0.9
+_ROUGH = 40
+_BORDER_SHARE = 0.2
+_BRIGHT_SHARE = 0.07
 _DARKEST_LEVEL = 20
 """A surface darker than this cannot show a defect."""
+
+
+@dataclass(frozen=True)
+class Painted:
+    outline: Outline
+    contrast: float
 
 
 class Simulator:
     """Outlines and textures are drawn once, because training asks for a thousand defects a second."""
 
     def __init__(self, rng: np.random.Generator, scans: Sequence[Pixels], min_defect_px: float) -> None:
+        self._rng, self._scans = rng, scans
         blur_px = optical_blur_px(scans)
-        self._rng = rng
         outlines = [outline for outline, share in _SHARES.items() for _ in range(int(share * _BANK_SIZE))]
         self._defects = [draw_shape(rng, outline, min_defect_px, blur_px) for outline in outlines]
-        self._specks = [draw_shape(rng, Outline.SPECK, min_defect_px, blur_px) for _ in range(_BANK_SIZE // 10)]
+        self._specks = [draw_shape(rng, Outline.SPECK, min_defect_px, blur_px) for _ in range(_BANK_SIZE // 5)]
         self._fields = [_field(rng, max(grain_px, blur_px)) for grain_px in (0.7, 1.2, 2, 4, 8, 16)]
-        self._min_area_px = 1.5 * min_defect_px
+        self._min_defect_px = min_defect_px
 
     def add_speck(self, window: Floats) -> None:
-        cover, place = self._place(self._specks[self._rng.integers(len(self._specks))], window)
-        window[place] *= 1 - self._rng.uniform(-0.3, 0.8) * cover
+        """Never across a border: what is cut there may be the end of something larger."""
+        cover = self._turned(self._specks[self._rng.integers(len(self._specks))])
+        room = np.subtract(window.shape, cover.shape)
+        if room.min() > 0:
+            y, x = self._rng.integers(room)
+            window[y : y + cover.shape[0], x : x + cover.shape[1]] *= 1 - self._rng.uniform(-0.3, 0.9) * cover
 
-    def add_defect(self, window: Floats, label: Bools) -> Outline | None:
+    def add_defect(self, window: Floats, label: Bools) -> Painted | None:
         """Paint on `window` and mark `label`, unless the defect would not be visible where it falls."""
-        rng = self._rng
-        shape = self._defects[rng.integers(len(self._defects))]
-        cover, place = self._place(shape, window)
+        shape = self._defects[self._rng.integers(len(self._defects))]
+        cover, place = self._place(self._turned(shape), window)
         surface = window[place]
         marked = (cover > 0.5) & (cv2.blur(surface, (5, 5)) > _DARKEST_LEVEL)
         area_px = np.count_nonzero(marked)
-        if area_px < min(shape.area_px, 2 * self._min_area_px):
+        # A border may hide more than half of the smallest defect, and what is left still counts.
+        if not area_px or area_px < 0.4 * min(shape.area_px, self._min_defect_px**2 / 2):
             return None
         level = float(surface[marked].mean())
         # On a rough surface, a small faint mark is one more grain of the texture.
         roughness = float(np.abs(surface - cv2.blur(surface, (9, 9))).mean()) / level
-        faintest = min(max(_FAINTEST, roughness * (1 + 20 / math.sqrt(area_px))), 0.6)
-        contrast = log_uniform(rng, faintest, _STRONGEST)
+        faintest = min(max(_FAINTEST, roughness * (1 + _ROUGH / math.sqrt(area_px))), 0.6)
+        contrast = log_uniform(self._rng, faintest, _STRONGEST)
         surface += cover * (self._damage(surface, level, contrast, shape.outline) - surface)
         label[place] |= marked
-        return shape.outline
+        return Painted(shape.outline, contrast)
 
     def _damage(self, surface: Floats, level: float, contrast: float, outline: Outline) -> Floats:
         """What `surface` would look like if the defect covered all of it."""
@@ -59,10 +80,12 @@ class Simulator:
         mottle = 1 + rng.uniform(0, 0.35) * self._texture(surface)
         style = rng.random()
         if outline is Outline.PATCH:
-            smooth = cv2.blur(surface, (15, 15))
-            grain = np.roll(surface - smooth, rng.integers(32, size=2), (0, 1)) if style < 0.5 else surface - smooth
-            damaged = (smooth + grain * log_uniform(rng, 0.4, 2)) * (1 + 0.7 * contrast) ** rng.choice([-1, 1])
-        elif style < 0.15 and level * (1 + contrast) < 255:
+            # The finish is coarser, finer or out of step, and reflects more or less.
+            source = self._elsewhere(surface) if style < 0.5 else surface
+            grain = source / (cv2.blur(source, (21, 21)) + 1) - 1
+            damaged = cv2.blur(surface, (21, 21)) * (1 + grain * log_uniform(rng, 0.5, 2.2))
+            damaged *= (1 + contrast * rng.uniform(0.3, 1)) ** (1 if rng.random() < 0.6 else -1)
+        elif style < _BRIGHT_SHARE and level * (1 + contrast) < 255:
             damaged = surface * (1 + contrast * mottle)
         elif style < 0.3 and outline in (Outline.DENT, Outline.STAIN):
             # A foreign texture takes the surface's place, at about the same brightness.
@@ -74,17 +97,31 @@ class Simulator:
             damaged = surface * (1 - contrast * mottle)
         return np.asarray(np.maximum(damaged, 0.03 * level), np.float32)
 
+    def _elsewhere(self, like: Floats) -> Floats:
+        """As much of another good scan, if that is large enough."""
+        scan = self._scans[self._rng.integers(len(self._scans))]
+        room = np.subtract(scan.shape, like.shape)
+        if room.min() <= 0:
+            return like
+        y, x = self._rng.integers(room)
+        return scan[y : y + like.shape[0], x : x + like.shape[1]].astype(np.float32)
+
     def _texture(self, like: Floats) -> Floats:
         y, x = (self._rng.integers(_FIELD_PX - side) for side in like.shape)
         return self._fields[self._rng.integers(len(self._fields))][y : y + len(like), x : x + like.shape[1]]
 
-    def _place(self, shape: Shape, window: Floats) -> tuple[Floats, tuple[slice, slice]]:
-        """Turn the shape and centre it anywhere in the window. Returns the part inside, and its place."""
+    def _turned(self, shape: Shape) -> Floats:
         turn = self._rng.integers(8)
-        cover = (shape.cover.T if turn & 4 else shape.cover)[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+        return (shape.cover.T if turn & 4 else shape.cover)[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+
+    def _place(self, cover: Floats, window: Floats) -> tuple[Floats, tuple[slice, slice]]:
+        """Centre a shape anywhere in the window, often on its border. Returns the part inside, and its place."""
         inside, place = [], []
         for side, room in zip(cover.shape, window.shape, strict=True):
-            start = int(self._rng.integers(room)) - side // 2
+            inwards = int(self._rng.integers(room // 2 + 1))
+            if self._rng.random() < _BORDER_SHARE / 2:
+                inwards = int(self._rng.choice([0, self._rng.integers(12)]))
+            start = (inwards if self._rng.random() < 0.5 else room - inwards) - side // 2
             place.append(slice(max(start, 0), min(start + side, room)))
             inside.append(slice(place[-1].start - start, place[-1].stop - start))
         return cover[inside[0], inside[1]], (place[0], place[1])

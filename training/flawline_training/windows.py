@@ -5,16 +5,19 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.mask import Bools
-from flawline.scan import Floats, Pixels
-from flawline_training.networks import Lean
+from flawline.scan import Floats
+from flawline_engine.graph import BORDER_PX, MULTIPLE_PX
+from flawline_training.material import Material
 from flawline_training.shapes import log_uniform
-from flawline_training.simulator import Simulator
+from flawline_training.simulator import Painted, Simulator
 
 WINDOW_PX = 128
 _DEFECTIVE_SHARE = 0.7
 _HARD_SHARE = 0.3
+_REAL_SHARE = 0.15
 _GAIN = 0.6, 1.4
 
 
@@ -28,53 +31,84 @@ class Spot:
 
 
 @dataclass(frozen=True)
+class Window:
+    """At most WINDOW_PX a side."""
+
+    pixels: Floats
+    label: Bools
+    judged: Bools
+    """False in the regions to ignore."""
+    painted: Painted | None
+
+
+@dataclass(frozen=True)
 class Batch:
     pixels: Floats
     """(windows, side, side): WINDOW_PX and the network's border, padded as the graph pads a scan."""
     labels: Bools
-    """(windows, WINDOW_PX, WINDOW_PX)"""
+    judged: Bools
+    """Both (windows, WINDOW_PX, WINDOW_PX)."""
+    contrasts: Floats
+    """(windows,) Of each simulated defect, and zero elsewhere."""
 
 
 class WindowSampler:
-    def __init__(self, rng: np.random.Generator, scans: Sequence[Pixels], min_defect_px: float) -> None:
-        self._rng = rng
-        self._scans = scans
-        self._simulator = Simulator(rng, scans, min_defect_px)
+    def __init__(self, rng: np.random.Generator, material: Material) -> None:
+        self._rng, self._material = rng, material
+        self._simulator = Simulator(rng, material.good, material.min_defect_px)
+        self._defect_pixels = [np.flatnonzero(labelled.mask) for labelled in material.defective]
         self.hard_spots: Sequence[Spot] = ()
         """Clean places that the network has taken for defects. They are shown more often."""
 
     def batch(self, size: int) -> Batch:
-        rng, border = self._rng, 2
-        side = WINDOW_PX + 2 * border
-        batch = Batch(np.empty((size, side, side), np.float32), np.zeros((size, WINDOW_PX, WINDOW_PX), bool))
-        for padded, label in zip(batch.pixels, batch.labels, strict=True):
-            window = self._cut().astype(np.float32)
-            lines, width = window.shape
-            window *= log_uniform(rng, *_GAIN)
-            for _ in range(rng.integers(3)):
-                self._simulator.add_speck(window)
-            if rng.random() < _DEFECTIVE_SHARE:
-                self._simulator.add_defect(window, label[:lines, :width])
-            below, right = side - border - lines, side - border - width
-            cv2.copyMakeBorder(window, border, below, border, right, cv2.BORDER_REPLICATE, padded)
-        np.clip(batch.pixels, 0, 255, out=batch.pixels)
+        side, shape = WINDOW_PX + 2 * BORDER_PX, (size, WINDOW_PX, WINDOW_PX)
+        pixels, contrasts = np.empty((size, side, side), np.float32), np.zeros(size, np.float32)
+        batch = Batch(pixels, np.zeros(shape, bool), np.zeros(shape, bool), contrasts)
+        for index in range(size):
+            window = self.window()
+            lines, width = window.pixels.shape
+            below, right = side - BORDER_PX - lines, side - BORDER_PX - width
+            cv2.copyMakeBorder(window.pixels, BORDER_PX, below, BORDER_PX, right, cv2.BORDER_REPLICATE, pixels[index])
+            batch.labels[index, :lines, :width], batch.judged[index, :lines, :width] = window.label, window.judged
+            contrasts[index] = window.painted.contrast if window.painted else 0
         return batch
 
-    def _cut(self) -> Pixels:
-        """At most WINDOW_PX a side, and never turned by 90°: surfaces have a grain."""
-        rng = self._rng
-        if self.hard_spots and rng.random() < _HARD_SHARE:
+    def window(self) -> Window:
+        rng, material = self._rng, self._material
+        mask = None
+        if material.defective and rng.random() < _REAL_SHARE:
+            index = rng.integers(len(material.defective))
+            scan, mask = material.defective[index].pixels, material.defective[index].mask
+            centre = np.add(divmod(rng.choice(self._defect_pixels[index]), scan.shape[1]), self._jitter())
+        elif self.hard_spots and rng.random() < _HARD_SHARE:
             spot = self.hard_spots[rng.integers(len(self.hard_spots))]
-            scan = self._scans[spot.scan]
-            centre = spot.y + rng.integers(-48, 49), spot.x + rng.integers(-48, 49)
+            scan, centre = material.good[spot.scan], np.add((spot.y, spot.x), self._jitter())
         else:
-            scan = self._scans[rng.integers(len(self._scans))]
-            # Centres near a border are pushed inwards, so borders are seen as often as the middle.
-            centre = rng.integers(scan.shape[0]), rng.integers(scan.shape[1])
-        place = []
-        for middle, room in zip(centre, scan.shape, strict=True):
-            side = min(room, WINDOW_PX - (int(rng.integers(Lean.MULTIPLE_PX)) if rng.random() < 0.25 else 0))
-            start = min(max(middle - side // 2, 0), room - side)
-            place.append(slice(start, start + side))
-        flip = rng.integers(4)
-        return scan[place[0], place[1]][:: -1 if flip & 2 else 1, :: -1 if flip & 1 else 1]
+            scan = material.good[rng.integers(len(material.good))]
+            centre = rng.integers(scan.shape)
+
+        lines, width = scan.shape
+        rows = np.arange(*self._span(centre[0], lines, wraps=material.geometry.full_turn)) % lines
+        columns = slice(*self._span(centre[1], width, wraps=False))
+        # Windows are mirrored but never turned by 90°: surfaces have a grain.
+        rows, mirror = rows[:: -1 if rng.random() < 0.5 else 1], np.s_[:, :: -1 if rng.random() < 0.5 else 1]
+        pixels = scan[rows, columns][mirror].astype(np.float32)
+        label = np.zeros(pixels.shape, bool) if mask is None else mask[rows, columns][mirror]
+        judged = material.geometry.judged(lines, width, rows, columns)[mirror]
+        pixels *= log_uniform(rng, *_GAIN)
+        for _ in range(rng.integers(3)):
+            self._simulator.add_speck(pixels)
+        paint = mask is None and rng.random() < _DEFECTIVE_SHARE
+        painted = self._simulator.add_defect(pixels, label) if paint else None
+        return Window(np.minimum(pixels, 255, out=pixels), label, judged, painted)
+
+    def _jitter(self) -> NDArray[np.int64]:
+        return self._rng.integers(-48, 49, size=2)
+
+    def _span(self, centre: int, room: int, *, wraps: bool) -> tuple[int, int]:
+        rng = self._rng
+        # Some windows fall short, so that the network meets the padding that it will get at a scan's end.
+        side = min(room, WINDOW_PX - (int(rng.integers(MULTIPLE_PX)) if rng.random() < 0.25 else 0))
+        # A window that would overhang is pushed inwards, so that borders are seen as often as the middle.
+        start = centre - side // 2 if wraps else min(max(centre - side // 2, 0), room - side)
+        return start, start + side

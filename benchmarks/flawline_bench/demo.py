@@ -1,0 +1,46 @@
+"""`make demo`: a server, a line of freshly drawn synthetic parts, and pictures of what it found."""
+
+import secrets
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from flawline.images import write_image
+from flawline.overlay import draw_overlay
+from flawline.result import Verdict
+from flawline.scan import CYCLE_S, TARGET_S
+from flawline.synth.parts import Split, make_part
+from flawline_bench.latency import timed_inspection
+from flawline_bench.process import running_server
+from flawline_client import Client
+
+_PARTS = 16
+
+
+def main(folder: Path) -> None:
+    seed = secrets.randbelow(10**6)
+    print(f"Drawing {_PARTS} synthetic rollers with the seed {seed}", flush=True)
+    parts = [make_part(seed, Split.DEFECTIVE if index % 2 else Split.GOOD, index // 2) for index in range(_PARTS)]
+    results, latencies_ms, wrong = [], [], 0
+    with running_server("demo") as server, Client(server.address) as client:
+        print(f"\n{'Part':<10}{'Truth':<17}{'Verdict':<8}{'Score':>6}{'Defects':>9}{'Latency':>10}")
+        for number, part in enumerate(parts, 1):
+            time.sleep(CYCLE_S)
+            result, latency_ms = timed_inspection(client, part.pixels, f"roller-{number:02d}")
+            results.append(result)
+            latencies_ms.append(latency_ms)
+            wrong += (result.verdict is Verdict.OK) != (part.kind is None)
+            truth = f"{'faint ' if part.faint else ''}{part.kind or 'good'}"
+            figures = f"{result.score:>6.3f}{result.defect_count:>9}{latency_ms:>7.1f} ms"
+            print(f"{result.part_id:<10}{truth:<17}{result.verdict:<8}{figures}", flush=True)
+    for part, result in zip(parts, results, strict=True):
+        write_image(folder / f"{result.part_id}.jpg", draw_overlay(part.pixels, result))
+    print(f"\n{_PARTS - wrong} of {_PARTS} verdicts are right.", end=" ")
+    print(f"The median latency is {statistics.median(latencies_ms):.1f} ms, against {1000 * TARGET_S:g} ms.")
+    print(f"The overlays are in {folder}")
+    sys.exit(1 if wrong else 0)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

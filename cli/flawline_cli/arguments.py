@@ -1,0 +1,28 @@
+"""The arguments that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flawline.errors import FlawlineError
+from flawline_engine.backends import Backend
+
+MODEL_HELP = "An .onnx file that `flawline train` wrote, or the word `demo`."
+
+ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP, show_default=False)]
+BackendOption = Annotated[
+    Backend, typer.Option(help="`auto` takes the fastest that works. One that is named never falls back.")
+]
+ThresholdOption = Annotated[
+    float | None, typer.Option(help="Reject above this score, in place of the model's own threshold.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, not after minutes of work."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise FlawlineError(f"cannot write the file {path}")

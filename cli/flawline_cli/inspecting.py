@@ -1,0 +1,126 @@
+"""The command that inspects image files."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from flawline.errors import FlawlineError, PartError
+from flawline.result import Result, Verdict
+from flawline.scan import Pixels
+from flawline_cli.arguments import MODEL_HELP, BackendOption, JsonOption, ThresholdOption
+from flawline_engine.backends import Backend
+
+_EXIT_CODES = {Verdict.OK: 0, Verdict.NOK: 1, Verdict.ERROR: 2}
+
+
+def inspect(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Image files, or folders of them.")],
+    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")] = None,
+    server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Send the scans to this server.")] = None,
+    as_json: JsonOption = False,
+    masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME_mask.png for each scan.")] = None,
+    overlays: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME_overlay.jpg for each scan.")] = None,
+    backend: BackendOption = Backend.AUTO,
+    threshold: ThresholdOption = None,
+) -> None:
+    """Judge scans. Exits with 0 if all are OK, 1 if any is NOK, and 2 on any error."""
+    from flawline.allocator import keep_freed_memory
+    from flawline.images import read_ahead
+
+    keep_freed_memory()
+    files = [file for path in paths for file in _files(path)]
+    names = _output_names(files) if masks or overlays else [Path()] * len(files)
+    code = 0
+    with _judge(model, server, backend, threshold) as judge:
+        for file, name, reading in zip(files, names, read_ahead([Path(file) for file in files]), strict=True):
+            try:
+                pixels = reading.result()
+            except PartError as error:
+                result = Result.failed(file, error)
+            else:
+                result = judge(pixels, os.fsencode(Path(file).name).decode(errors="replace"))
+                _write_pictures(pixels, result, masks and masks / name, overlays and overlays / name)
+            print(_as_json(file, result) if as_json else _as_text(file, result), flush=True)
+            code = max(code, _EXIT_CODES[result.verdict])
+    raise typer.Exit(code)
+
+
+@contextmanager
+def _judge(
+    model: str | None, server: str | None, backend: Backend, threshold: float | None
+) -> Iterator[Callable[[Pixels, str], Result]]:
+    if server:
+        from flawline_client import Client
+
+        if threshold is not None or backend is not Backend.AUTO:
+            raise FlawlineError("the server sets its own --threshold and --backend")
+        with Client(server, model=model or "") as client:
+            yield client.inspect
+    elif model:
+        from flawline_engine.inspector import Inspector
+        from flawline_engine.model import Model
+
+        with Inspector.open(Model.load(model), backend, threshold) as inspector:
+            yield inspector.inspect
+    else:
+        raise FlawlineError("give --model MODEL or --server HOST:PORT")
+
+
+def _files(path: str) -> list[str]:
+    from flawline.images import find_images
+
+    if not Path(path).is_dir():
+        return [path]
+    if found := find_images(Path(path)):
+        return [str(file) for file in found]
+    raise FlawlineError(f"{path} holds no PNG, BMP, TIFF, JPEG or PGM files")
+
+
+def _output_names(files: Sequence[str]) -> list[Path]:
+    """Each file's stem, below as much of its folder as tells it from the others."""
+    paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 - a link keeps its own name
+    root = os.path.commonpath([path.parent for path in paths])
+    stems = [Path(path.stem) for path in paths]
+    below = [path.relative_to(root) for path in paths]
+    distinct = len(set(paths))
+    return next(names for names in (stems, [p.with_suffix("") for p in below], below) if len(set(names)) == distinct)
+
+
+def _write_pictures(pixels: Pixels, result: Result, mask: Path | None, overlay: Path | None) -> None:
+    from flawline.images import write_image
+
+    if mask and result.mask is not None:
+        write_image(Path(f"{mask}_mask.png"), result.mask * np.uint8(255))
+    if overlay and result.mask is not None:
+        from flawline.overlay import draw_overlay
+
+        write_image(Path(f"{overlay}_overlay.jpg"), draw_overlay(pixels, result))
+
+
+def _as_json(file: str, result: Result) -> str:
+    fields = {
+        "file": file,
+        "verdict": result.verdict,
+        "score": None if result.error else result.score,
+        "defects": [{key: value for key, value in vars(d).items() if value is not None} for d in result.defects],
+    }
+    if result.error:
+        return json.dumps(fields | {"cause": result.cause, "error": result.error})
+    return json.dumps(fields | {"defect_count": result.defect_count, "threshold": result.threshold})
+
+
+def _as_text(file: str, result: Result) -> str:
+    line = f"{result.verdict:<5} {'-' if result.error else f'{result.score:.3f}':>5}  {file}"
+    if result.error:
+        line += f"  {result.error}"
+    elif result.defects:
+        first, others = result.defects[0], result.defect_count - 1
+        line += f"  {first.width}×{first.height} px at ({first.x}, {first.y})" + (f" and {others} more" if others else "")
+    # A file's name must not start a line of its own, or steer the terminal.
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

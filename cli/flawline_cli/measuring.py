@@ -1,0 +1,76 @@
+"""The commands that measure accuracy and speed."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flawline.atomic import write_atomically
+from flawline_cli.arguments import MODEL_HELP, BackendOption, JsonOption, ModelArgument, ThresholdOption, check_writable
+from flawline_cli.terminal import print_table, progress_bar
+from flawline_engine.backends import Backend
+
+
+def evaluate(
+    model: ModelArgument,
+    dataset: Annotated[Path, typer.Argument(help="With test/good/, test/KIND/ and ground_truth/KIND/.", show_default=False)],
+    as_json: JsonOption = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with plots and pictures.")] = None,
+    backend: BackendOption = Backend.AUTO,
+    threshold: ThresholdOption = None,
+) -> None:
+    """Measure a model on a test set, through the engine that serves it."""
+    from flawline.allocator import keep_freed_memory
+    from flawline_engine.inspector import Inspector
+    from flawline_engine.model import Model
+    from flawline_training import evaluation
+
+    keep_freed_memory()
+    if report:
+        check_writable(report)
+    with Inspector.open(Model.load(model), backend, threshold) as inspector:
+        with progress_bar("Inspecting") as progress:
+            outcomes, left_out = evaluation.inspect_dataset(inspector, dataset, progress)
+        summary = evaluation.summarise(inspector, outcomes, left_out)
+        if report:
+            from flawline_training.evaluation_report import render_report
+
+            write_atomically(report, render_report(inspector, dataset.absolute().name, summary, outcomes))
+    if as_json:
+        fields = asdict(summary)
+        print(json.dumps(fields.pop("overall") | fields))
+        return
+    print(f"{summary.model} at the threshold {summary.threshold:.4g}, with 95 % intervals")
+    for name, rate in evaluation.headlines(summary):
+        print(f"  {name + ':':<38}{rate}")
+    print_table(evaluation.table(summary))
+    for path, error in summary.errors.items():
+        print(f"Not inspected, and counted as rejected: {path}: {error}")
+    if left_out:
+        print(f"Left out {len(left_out)} scans that the model was trained or calibrated on, such as {left_out[0]}")
+    if report:
+        print(f"Wrote {report}")
+
+
+def bench(
+    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")] = None,
+    server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Measure this running server.")] = None,
+    scans: Annotated[Path | None, typer.Option(metavar="DIR", help="Send these scans, and not synthetic rollers.")] = None,
+    parts: Annotated[int, typer.Option(min=2, help="Parts in each paced run. Back to back, five times as many.")] = 60,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For bench.json and bench.html.")] = Path("build/bench"),
+    backend: BackendOption = Backend.AUTO,
+) -> None:
+    """Measure latency at the client, over gRPC. Without --server, it starts one with --model or the demo."""
+    from flawline_bench import latency_report, suite
+
+    check_writable(out / "bench.json")
+    with progress_bar("Measuring") as progress:
+        measured = suite.run(suite.Plan(model, server, scans, parts, backend), progress)
+    write_atomically(out / "bench.json", json.dumps(asdict(measured), indent=1).encode())
+    write_atomically(out / "bench.html", latency_report.render(measured))
+    print("\n".join(latency_report.conditions(measured)))
+    print_table(latency_report.latency_table(measured), text_columns=2)
+    print_table(latency_report.stage_table(measured), text_columns=2)
+    print(f"Wrote {out / 'bench.json'} and {out / 'bench.html'}")

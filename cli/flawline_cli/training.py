@@ -1,0 +1,148 @@
+"""The commands that make data and models."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flawline.errors import FlawlineError
+from flawline.metadata import Band
+from flawline_cli.arguments import MODEL_HELP, ModelArgument, check_writable
+from flawline_cli.terminal import progress_bar
+from flawline_training.options import Architecture, Options
+
+_NAMED_SUSPECTS = 20
+
+Dataset = Annotated[Path, typer.Argument(help="A folder of good scans, or one with train/good/.", show_default=False)]
+Seed = Annotated[int, typer.Option(min=0, help="For every random choice.")]
+Defects = Annotated[
+    Path | None,
+    typer.Option(help="Scans with real defects, each with NAME_mask.png beside it or in ground_truth/KIND/."),
+]
+MinDefectPx = Annotated[float | None, typer.Option(help="Marks this long or longer fail.", show_default="10")]
+MinDefectMm = Annotated[float | None, typer.Option(help="The same in mm. Needs --px-per-mm.")]
+PxPerMm = Annotated[float | None, typer.Option(help="The scans' scale. Results then give defects in mm too.")]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="BAND", help="Columns or lines not to judge, such as x=:80, x=-80: or y=0:40. Repeatable."),
+]
+
+
+def synth(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.", show_default=False)],
+    good: Annotated[int, typer.Option(min=0, help="Scans in each of train/good and test/good.")] = 20,
+    defective: Annotated[int, typer.Option(min=0, help="Scans with one defect and its mask.")] = 20,
+    seed: Seed = 0,
+) -> None:
+    """Write synthetic full-size scans of steel rollers, in MVTec AD's layout."""
+    from flawline.allocator import keep_freed_memory
+    from flawline.synth.parts import write_dataset
+
+    keep_freed_memory()
+    total = 2 * good + defective
+    with progress_bar("Drawing scans") as progress:
+        for done, _ in enumerate(write_dataset(folder, good, defective, seed), 1):
+            progress(done / total)
+    print(f"Wrote {total} synthetic scans to {folder}")
+
+
+def preview(
+    dataset: Dataset,
+    out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("preview.png"),
+    defects: Defects = None,
+    min_defect_px: MinDefectPx = None,
+    min_defect_mm: MinDefectMm = None,
+    px_per_mm: PxPerMm = None,
+    ignore: Ignore = None,
+    seed: Seed = 0,
+) -> None:
+    """Draw a sheet of the simulated defects that `train` would learn from."""
+    from flawline.images import write_image
+    from flawline_training.dataset import geometry_of, good_scans, labelled_defects
+    from flawline_training.material import Material
+    from flawline_training.preview import preview_sheet
+
+    if out.suffix.lower() != ".png":
+        raise FlawlineError(f"--out must end in .png, got {out}")
+    options = Options(min_defect_px=_tolerance_px(min_defect_px, min_defect_mm, px_per_mm), ignored=_bands(ignore))
+    scans, labelled = good_scans(dataset), labelled_defects(defects) if defects else []
+    material = Material([scan.pixels for scan in scans], labelled, geometry_of(scans, options), options.min_defect_px)
+    write_image(out, preview_sheet(material, seed))
+    print(f"Wrote {out}")
+
+
+def train(
+    dataset: Dataset,
+    out: Annotated[Path, typer.Option(help="The .onnx file to write.", show_default=False)],
+    architecture: Annotated[Architecture, typer.Option(help="The network and its recipe.")] = Architecture.LEAN,
+    minutes: Annotated[float | None, typer.Option(help="Learn for this long, and not to the recipe's schedule.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Learn for this many batches.")] = None,
+    seed: Seed = 0,
+    defects: Defects = None,
+    start_from: Annotated[str | None, typer.Option(metavar="MODEL", help=f"Refine its network. {MODEL_HELP}")] = None,
+    false_rejects: Annotated[float, typer.Option(help="The share of good parts that may be rejected.")] = 0.01,
+    min_defect_px: MinDefectPx = None,
+    min_defect_mm: MinDefectMm = None,
+    px_per_mm: PxPerMm = None,
+    full_turn: Annotated[bool, typer.Option("--full-turn", help="The last line is the first one's neighbour.")] = False,
+    ignore: Ignore = None,
+) -> None:
+    """Learn a model from good scans, set its threshold, and write it as one ONNX file."""
+    tolerance_px = _tolerance_px(min_defect_px, min_defect_mm, px_per_mm)
+    options = Options(architecture, minutes, steps, seed, false_rejects, tolerance_px, px_per_mm, full_turn, _bands(ignore))
+    check_writable(out)
+    import torch  # noqa: F401 - if it is missing, its extra is the one to name
+
+    from flawline_engine.model import Model
+    from flawline_training import train as training
+    from flawline_training.calibration import explain
+    from flawline_training.dataset import good_scans, labelled_defects
+
+    start = Model.load(start_from) if start_from else None
+    scans, labelled = good_scans(dataset), labelled_defects(defects) if defects else []
+    with progress_bar("Training") as progress:
+        trained = training.train(out.stem, scans, options, labelled, start, progress)
+    trained.model.save(out)
+    if trained.suspects:
+        print("These training scans look defective. Remove any that are, and train again:", file=sys.stderr)
+        for path, score in trained.suspects[:_NAMED_SUSPECTS]:
+            print(f"  {score:.3f}  {path}", file=sys.stderr)
+        if unnamed := trained.suspects[_NAMED_SUSPECTS:]:
+            print(f"  and {len(unnamed)} with lower scores, which `flawline inspect` lists", file=sys.stderr)
+    print(explain(trained.model.metadata.calibration))
+    print(f"Wrote {out}")
+
+
+def calibrate(
+    model: ModelArgument,
+    out: Annotated[Path, typer.Option(help="The .onnx file to write.", show_default=False)],
+    good: Annotated[Path | None, typer.Option(help="New good scans, in place of those held out in training.")] = None,
+    false_rejects: Annotated[float | None, typer.Option(help="The share of good parts that may be rejected.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="Set the threshold to exactly this.")] = None,
+) -> None:
+    """Write a model with a new threshold, without retraining."""
+    from flawline_engine.model import Model
+    from flawline_training.calibration import explain, recalibrated
+    from flawline_training.dataset import good_scans
+
+    if (threshold is None) == (false_rejects is None) and (threshold is not None or good is None):
+        raise FlawlineError("give --good, --false-rejects or --threshold. The last two exclude each other")
+    check_writable(out)
+    old = Model.load(model)
+    new = recalibrated(old, good_scans(good) if good else None, false_rejects, threshold)
+    new.save(out)
+    print(explain(new.metadata.calibration))
+    print(f"Wrote {out}. The threshold was {old.metadata.calibration.threshold:g}")
+
+
+def _tolerance_px(px: float | None, mm: float | None, px_per_mm: float | None) -> float:
+    if mm is None:
+        return Options.min_defect_px if px is None else px
+    if px is not None or px_per_mm is None:
+        raise FlawlineError("give either --min-defect-px, or --min-defect-mm with --px-per-mm")
+    return mm * px_per_mm
+
+
+def _bands(texts: list[str] | None) -> tuple[Band, ...]:
+    return tuple(Band.parse(text) for text in texts or ())

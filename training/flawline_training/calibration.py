@@ -1,0 +1,101 @@
+"""Setting the threshold from the scores of good scans that the network has not seen."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special, stats
+
+from flawline.errors import FlawlineError
+from flawline.metadata import Calibration
+from flawline.result import Verdict
+from flawline_engine.inspector import Inspector
+from flawline_engine.model import Model
+from flawline_training.dataset import Scan
+
+MIN_SCANS = 3
+CONFIDENCE = 0.95
+LOWEST_THRESHOLD = 0.5
+"""Below this the network itself calls a mark clean, as it was taught to call those under the tolerance."""
+_HIGHEST_THRESHOLD = 0.9
+"""Above this, plain defects would pass."""
+_log = logging.getLogger(__name__)
+
+
+def score_scans(model: Model, scans: Sequence[Scan]) -> list[float]:
+    """Through the engine that will serve, in its precision."""
+    with Inspector.open(model, threshold=0.999999) as inspector:
+        results = [inspector.inspect(scan.pixels) for scan in scans]
+    for scan, result in zip(scans, results, strict=True):
+        if result.verdict is Verdict.ERROR:
+            raise FlawlineError(f"{scan.path}: {result.error}")
+    return [result.score for result in results]
+
+
+def calibrate(scores: Sequence[float], false_rejects: float) -> Calibration:
+    """A scan's score is a maximum over many cells, so a Gumbel law reaches beyond the few that were seen.
+
+    Scores far above the rest are left out of the fit. One defective scan that was filed as good would
+    otherwise lift the threshold over every defect like it.
+    """
+    if not 0 < false_rejects < 0.5:
+        raise FlawlineError(f"the false-reject rate is a share between 0 and 0.5, such as 0.01: got {false_rejects}")
+    if len(scores) < MIN_SCANS:
+        raise FlawlineError(f"a threshold needs at least {MIN_SCANS} good scans, got {len(scores)}")
+    logits = special.logit(np.clip(scores, 1e-6, 1 - 1e-6))
+    median, spread = np.median(logits), stats.median_abs_deviation(logits, scale="normal")
+    usual = logits[logits <= max(median + 5 * spread, special.logit(0.6))]
+    fitted = usual.max()
+    if np.ptp(usual) > 1e-6:
+        fitted = stats.gumbel_r.isf(false_rejects, *stats.gumbel_r.fit(usual, method="MM"))
+    threshold = float(special.expit(fitted))
+    if threshold > _HIGHEST_THRESHOLD:
+        _log.warning("Good scans score as high as defects: expect more false rejects than were asked for")
+    threshold = min(max(threshold, LOWEST_THRESHOLD), _HIGHEST_THRESHOLD)
+    return Calibration(round(threshold, 4), false_rejects, tuple(round(score, 5) for score in scores))
+
+
+def false_reject_bound(calibration: Calibration) -> float:
+    """What the scans prove without any fitted law: Clopper and Pearson's one-sided upper limit."""
+    rejected = sum(score > calibration.threshold for score in calibration.good_scores)
+    test = stats.binomtest(rejected, len(calibration.good_scores), alternative="less")
+    return float(test.proportion_ci(CONFIDENCE).high)
+
+
+def explain(calibration: Calibration) -> str:
+    count, aim = len(calibration.good_scores), calibration.false_rejects
+    rejected = sum(score > calibration.threshold for score in calibration.good_scores)
+    bound = false_reject_bound(calibration)
+    text = (
+        f"The threshold is {calibration.threshold:g}, "
+        + (f"aimed at {100 * aim:g} % false rejects. " if aim else "set by hand. ")
+        + f"It rejects {rejected} of {count} held-out good scans, which proves a rate of at most {100 * bound:.1f} % "
+        + f"with {100 * CONFIDENCE:g} % confidence."
+    )
+    if aim and count < (needed := int(np.ceil(np.log(1 - CONFIDENCE) / np.log(1 - aim)))):
+        text += f" Proving {100 * aim:g} % takes {needed} good scans: see `flawline calibrate --good`."
+    return text
+
+
+def recalibrated(model: Model, scans: Sequence[Scan] | None, false_rejects: float | None, threshold: float | None) -> Model:
+    """The same network with a new threshold. Without `scans`, the stored scores are used."""
+    metadata = model.metadata
+    scores: Sequence[float] = metadata.calibration.good_scores
+    if scans is not None:
+        trained_on = set(metadata.trained_on)
+        fresh = [scan for scan in scans if scan.fingerprint not in trained_on]
+        if len(fresh) < len(scans):
+            _log.warning("Leaving out %d scans that the network was trained on", len(scans) - len(fresh))
+        if len(fresh) < MIN_SCANS:
+            raise FlawlineError(f"a threshold needs at least {MIN_SCANS} good scans that are new to the model, got {len(fresh)}")
+        scores = score_scans(model, fresh)
+        metadata = replace(metadata, calibrated_on=tuple(scan.fingerprint for scan in fresh))
+    if threshold is None:
+        rate = false_rejects if false_rejects is not None else metadata.calibration.false_rejects or 0.01
+        calibration = calibrate(scores, rate)
+    elif 0 < threshold < 1:
+        calibration = Calibration(threshold, None, tuple(scores))
+    else:
+        raise FlawlineError(f"the threshold must lie between 0 and 1, got {threshold}")
+    return Model.create(model.proto, replace(metadata, calibration=calibration))

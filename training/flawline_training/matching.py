@@ -1,0 +1,44 @@
+"""Comparing a result's mask with the true one, as the paper counts: pixel by pixel, and defect by defect."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from flawline.mask import Bools
+
+_GAP_PX = 9
+"""Marks closer than this are pieces of one defect."""
+
+
+@dataclass(frozen=True)
+class Match:
+    found: int
+    """True defects with at least one marked pixel."""
+    missed: int
+    false: int
+    """Marked regions that touch no true defect."""
+    shared_px: int
+    union_px: int
+
+
+def match_masks(marked: Bools, truth: Bools, *, full_turn: bool) -> Match:
+    either, both = marked | truth, marked & truth
+    used = either.any(axis=1)
+    if not used.any():
+        return Match(0, 0, 0, 0, 0)
+    # Only the lines near marks matter. A full turn is cut open at a line far from any.
+    near = np.convolve(np.tile(used, 3) if full_turn else np.pad(used, len(used)), np.ones(_GAP_PX), "same") > 0
+    near = near[len(used) : 2 * len(used)]
+    order = np.roll(np.arange(len(used)), -near.argmin() if full_turn else 0)
+    rows = order[(near | np.roll(near, 1))[order]]
+    defects, found = _regions(truth[rows], both[rows])
+    regions, true_regions = _regions(marked[rows], both[rows])
+    return Match(found, defects - found, regions - true_regions, np.count_nonzero(both), np.count_nonzero(either))
+
+
+def _regions(mask: Bools, hits: Bools) -> tuple[int, int]:
+    """How many regions there are, and how many of them hold a hit."""
+    joined = cv2.dilate(mask.view(np.uint8), np.ones((_GAP_PX, _GAP_PX), np.uint8))
+    count, labels = cv2.connectedComponents(joined)
+    return count - 1, len(np.unique(labels[hits]))

@@ -1,0 +1,116 @@
+"""From good scans to a checked, calibrated model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from flawline.allocator import keep_freed_memory
+from flawline.errors import FlawlineError
+from flawline.metadata import Calibration, Metadata
+from flawline.scan import fingerprint
+from flawline_engine.graph import CELL_PX, Processing
+from flawline_engine.model import Model
+from flawline_engine.plausibility import measure_exposure
+from flawline_engine.self_test import known_scan
+from flawline_training import lean_recipe, paper_recipe
+from flawline_training.calibration import MIN_SCANS, calibrate, score_scans
+from flawline_training.dataset import Scan, geometry_of
+from flawline_training.export import check_parity, export, restore
+from flawline_training.known_answer import make_known_answer
+from flawline_training.material import Labelled, Material
+from flawline_training.networks import Lean, Network, Paper
+from flawline_training.options import Architecture, Options
+from flawline_training.schedule import Progress, Schedule
+
+MIN_GOOD_SCANS = 2 * MIN_SCANS
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 299
+_LEAN_SECONDS = 255
+"""The default schedule is cut short on a slow machine, so that the whole command stays within five minutes."""
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    suspects: list[tuple[Path, float]]
+    """The good scans that the model rejects, with their scores, the highest first."""
+
+
+def train(
+    name: str,
+    scans: Sequence[Scan],
+    options: Options,
+    defective: Sequence[Labelled] = (),
+    start: Model | None = None,
+    progress: Progress = lambda _: None,
+) -> Trained:
+    if len(scans) < MIN_GOOD_SCANS:
+        raise FlawlineError(
+            f"training needs at least {MIN_GOOD_SCANS} different good scans, and 20 or more are better: "
+            f"{scans[0].path.parent} has {len(scans)}"
+        )
+    if start and start.metadata.architecture != options.architecture:
+        raise FlawlineError(f"{start.name} is a {start.metadata.architecture} model: set --architecture to that")
+    keep_freed_memory()
+    torch.manual_seed(options.seed)
+    rng = np.random.default_rng(options.seed)
+    geometry, exposure = geometry_of(scans, options), measure_exposure(scan.pixels for scan in scans)
+    seen = set(start.metadata.trained_on if start else ())
+    learnt, held_out = _split(rng, scans, seen)
+    _log.info("Learning from %d good scans, and holding out %d to set the threshold", len(learnt), len(held_out))
+    material = Material([scan.pixels for scan in learnt], defective, geometry, options.min_defect_px)
+    network = _fit(material, options, rng, restore(start) if start else None, progress)
+
+    lean = options.architecture is Architecture.LEAN
+    # The paper's blur is what lets small marks pass. The lean network has learnt to, and its blur joins cells.
+    sigma_px = options.min_defect_px / (2.5 if lean else 5)
+    processing = Processing(lean, sigma_px, options.full_turn, options.ignored)
+    graph = export(network, processing)
+    typical = sorted(learnt, key=lambda scan: scan.pixels.mean())[len(learnt) // 2].pixels
+    answer = make_known_answer(network, processing, geometry, typical, options.min_defect_px)
+    for pixels in (held_out[0].pixels, known_scan(answer.good_patch, answer.defective_patch, geometry)):
+        check_parity(graph, network, processing, geometry, pixels, answer.threshold)
+
+    seen.update(scan.fingerprint for scan in learnt)
+    seen.update(fingerprint(labelled.pixels) for labelled in defective)
+    metadata = Metadata(
+        name=name,
+        architecture=options.architecture,
+        geometry=geometry,
+        calibration=Calibration(0.5, None, ()),
+        exposure=exposure,
+        known_answer=answer,
+        min_defect_px=options.min_defect_px,
+        context_px=Lean.REACH_PX + CELL_PX * (len(processing.blur_kernel) // 2 + 2) if lean else None,
+        trained_on=tuple(sorted(seen)),
+        calibrated_on=tuple(scan.fingerprint for scan in held_out),
+    )
+    scored = [*held_out, *learnt]
+    scores = score_scans(Model.create(graph, metadata), scored)
+    calibration = calibrate(scores[: len(held_out)], options.false_rejects)
+    suspects = [(scan.path, score) for scan, score in zip(scored, scores, strict=True) if score > calibration.threshold]
+    model = Model.create(graph, replace(metadata, calibration=calibration))
+    return Trained(model, sorted(suspects, key=lambda suspect: -suspect[1]))
+
+
+def _split(rng: np.random.Generator, scans: Sequence[Scan], seen: set[str]) -> tuple[list[Scan], list[Scan]]:
+    """The scans to learn from, and those to hold out, which no earlier training may have seen."""
+    fresh = [index for index in rng.permutation(len(scans)) if scans[index].fingerprint not in seen]
+    if len(fresh) < MIN_SCANS:
+        raise FlawlineError(f"the threshold needs at least {MIN_SCANS} scans that are new to the starting model")
+    chosen = set(fresh[: min(max(MIN_SCANS, round(_HELD_OUT_SHARE * len(scans))), _MOST_HELD_OUT)])
+    return [s for i, s in enumerate(scans) if i not in chosen], [s for i, s in enumerate(scans) if i in chosen]
+
+
+def _fit(material: Material, options: Options, rng: np.random.Generator, start: Network | None, progress: Progress) -> Network:
+    seconds = options.minutes and 60 * options.minutes
+    if options.architecture is Architecture.PAPER:
+        assert not isinstance(start, Lean)
+        return paper_recipe.train_paper(material, Schedule(seconds, options.steps or paper_recipe.STEPS, progress), rng, start)
+    assert not isinstance(start, Paper)
+    limits = (seconds, options.steps) if seconds or options.steps else (_LEAN_SECONDS, lean_recipe.STEPS)
+    return lean_recipe.train_lean(material, Schedule(*limits, progress), rng, start)
