@@ -15,7 +15,7 @@ _OUTLINED_SQUARES = 32
 """For each window, on average."""
 _MARGIN = 3.0
 _QUIET = 1.0
-_BEST = 0.5
+_BEST = 1.5
 
 
 def lean_loss(network: Lean, batch: Batch, device: torch.device) -> Tensor:

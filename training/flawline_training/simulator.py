@@ -25,6 +25,7 @@ _FAINTEST, _STRONGEST = 0.12, 0.9
 _ROUGH = 40
 _BORDER_SHARE = 0.2
 _BRIGHT_SHARE = 0.07
+_RIM = np.ones((41, 41), np.uint8)
 _DARKEST_LEVEL = 20
 """A surface darker than this cannot show a defect."""
 
@@ -55,7 +56,7 @@ class Simulator:
             y, x = self._rng.integers(room)
             window[y : y + cover.shape[0], x : x + cover.shape[1]] *= 1 - self._rng.uniform(-0.3, 0.9) * cover
 
-    def add_defect(self, window: Floats, label: Bools) -> Painted | None:
+    def add_defect(self, window: Floats, label: Bools, judged: Bools) -> Painted | None:
         """Paint on `window` and mark `label`, unless the defect would not be visible where it falls."""
         shape = self._defects[self._rng.integers(len(self._defects))]
         cover, place = self._place(self._turned(shape), window)
@@ -72,6 +73,9 @@ class Simulator:
         contrast = log_uniform(self._rng, faintest, _STRONGEST)
         surface += cover * (self._damage(surface, level, contrast, shape.outline) - surface)
         label[place] |= marked
+        if shape.outline is Outline.PATCH:
+            # Far inside, another finish looks like any good surface.
+            judged[place] &= ~cv2.erode(marked.view(np.uint8), _RIM).view(bool)
         return Painted(shape.outline, contrast)
 
     def _damage(self, surface: Floats, level: float, contrast: float, outline: Outline) -> Floats:

@@ -99,7 +99,7 @@ class WindowSampler:
         for _ in range(rng.integers(3)):
             self._simulator.add_speck(pixels)
         paint = mask is None and rng.random() < _DEFECTIVE_SHARE
-        painted = self._simulator.add_defect(pixels, label) if paint else None
+        painted = self._simulator.add_defect(pixels, label, judged) if paint else None
         return Window(np.minimum(pixels, 255, out=pixels), label, judged, painted)
 
     def _jitter(self) -> NDArray[np.int64]:
