@@ -1,10 +1,10 @@
 """`make accuracy`: the table in docs/accuracy.md.
 
-Each run keeps its figures in a file of its own, and is skipped while that file exists.
+Each run keeps its figures in a file of its own, and is skipped while that file exists. All work is held to
+one core and timed as processor time, so that methods compare whatever else the machine does.
 """
 
 import json
-
 import os
 import re
 import shutil
@@ -65,6 +65,7 @@ def main(
     patchcore: Annotated[str, typer.Option(help="The command that runs peers/patchcore.py.")],
     only: Annotated[str, typer.Option(help="Make only the runs whose names match this expression.")] = "",
 ) -> None:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for job in JOBS:
         path = results / f"{job.name}.json"
         if not path.exists() and re.search(only, job.name):
@@ -75,31 +76,42 @@ def main(
 
 
 def _patchcore(command: str, data: Path, job: Job) -> Figures:
-    output, peak_mb, _ = _run(*command.split(), data / job.dataset, *REAL[job.dataset])
-    return {**json.loads(output.splitlines()[-1]), "peak_mb": peak_mb}
+    output, usage = _run(*command.split(), data / job.dataset, *REAL[job.dataset])
+    return {**json.loads(output.splitlines()[-1]), "peak_mb": usage["peak_mb"]}
 
 
 def _flawline(data: Path, work: Path, job: Job) -> Figures:
-    model, dataset = work / f"{job.name}.onnx", data / job.dataset
+    dataset = tests = data / job.dataset
     options: list[object] = ["--seed", job.seed, "--architecture", job.method.partition("+")[0]]
-    tests = dataset
     if job.dataset == SYNTHETIC:
         dataset = tests = _once(work / SYNTHETIC, _synthesise)
         options.append("--full-turn")
     if job.method.endswith("+defects"):
-        halves = _once(work / f"{job.dataset}-halves", lambda folder: split_defects(data / job.dataset, folder))
+        halves = _once(work / f"{job.dataset}-halves", lambda folder: split_defects(dataset, folder))
         options += "--defects", halves / "labelled"
         tests = halves / "unseen"
-    _, peak_mb, training_s = _run(*_FLAWLINE, "train", dataset, "--out", model, *options)
+    model, cost = work / f"{job.name}.onnx", work / f"{job.name}.cost.json"
+    if not cost.exists():
+        _, usage = _run(*_FLAWLINE, "train", dataset, "--out", model, *options)
+        write_atomically(cost, json.dumps(usage).encode())
     evaluation = json.loads(_run(*_FLAWLINE, "evaluate", model, tests, "--json")[0])
     evaluation["errors"], evaluation["left_out"] = len(evaluation["errors"]), len(evaluation["left_out"])
     evaluation["by_kind"] = {kind: figures["auroc"] for kind, figures in evaluation["by_kind"].items()}
-    timings = {"training_s": training_s, "peak_mb": peak_mb, "ms_per_megapixel": _ms_per_megapixel(model, tests)}
-    return {**evaluation, **timings}
+    return {**evaluation, **json.loads(cost.read_text()), "ms_per_megapixel": _ms_per_megapixel(model, tests)}
 
 
 def _synthesise(folder: Path) -> None:
-    _run(*_FLAWLINE, "synth", folder, "--good", 20, "--defective", _SYNTHETIC_DEFECTS, "--seed", _SYNTHETIC_SEED)
+    _run(
+        *_FLAWLINE,
+        "synth",
+        folder,
+        "--good",
+        20,
+        "--defective",
+        _SYNTHETIC_DEFECTS,
+        "--seed",
+        _SYNTHETIC_SEED,
+    )
 
 
 def _once(folder: Path, make: Callable[[Path], None]) -> Path:
@@ -112,30 +124,42 @@ def _once(folder: Path, make: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _run(*command: object) -> tuple[str, float, float]:
-    """The output, the peak memory in MB and the seconds of a whole command."""
-    started = time.perf_counter()
+def _run(*command: object) -> tuple[str, Figures]:
+    """The output of a whole command, with its processor time and peak memory."""
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise FlawlineError(f"{' '.join(map(str, command))} failed")
-    return output, usage.ru_maxrss * 1024 / 1e6, time.perf_counter() - started
+    return output, {"training_s": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss * 1024 / 1e6}
 
 
 def _ms_per_megapixel(model: Path, dataset: Path) -> float:
     paths = find_images(dataset / "test")
     scans = [read_scan(path) for path in paths[:: max(1, len(paths) // 40)]]
     with Inspector.open(Model.load(model)) as inspector:
-        results = [inspector.inspect(scan) for scan in scans]
-    timed = [(sum(r.timings_ms.values()), scan.size) for r, scan in zip(results, scans, strict=True) if not r.error]
-    return sum(ms for ms, _ in timed) / sum(pixels / 1e6 for _, pixels in timed)
+        started = time.process_time()
+        inspected = [scan for scan in scans if not inspector.inspect(scan).error]
+        seconds = time.process_time() - started
+    return 1000 * seconds / sum(scan.size / 1e6 for scan in inspected)
 
 
 def table(results: Path) -> str:
     """Markdown, with the median over the seeds that have been run."""
-    header = "Data", "Method", "Seeds", "AUROC", "Good rejected", "Found", "F1", "IoU", "Training", "Memory", "ms/Mpx"
+    header = (
+        "Data",
+        "Method",
+        "Seeds",
+        "AUROC",
+        "Good rejected",
+        "Found",
+        "F1",
+        "IoU",
+        "Training",
+        "Memory",
+        "ms/Mpx",
+    )
     rows = [header, ("---",) * len(header)]
     for dataset, method in dict.fromkeys((job.dataset, job.method) for job in JOBS):
         if runs := [json.loads(path.read_text()) for path in sorted(results.glob(f"{dataset}.{method}.*.json"))]:

@@ -17,7 +17,9 @@ def split_defects(dataset: Path, folder: Path) -> None:
     items = _items(tests)
     labelled = set[str]()
     for kind in sorted({case.kind for case in tests} - {GOOD}):
-        labelled.update(list(dict.fromkeys(items[case] for case in sorted(tests, key=items.__getitem__) if case.kind == kind))[::2])
+        labelled.update(
+            list(dict.fromkeys(items[case] for case in sorted(tests, key=items.__getitem__) if case.kind == kind))[::2]
+        )
     for case in tests:
         side = "labelled" if items[case] in labelled else "unseen"
         for source in filter(None, (case.path, case.mask_path)):

@@ -17,7 +17,9 @@ def conditions(measured: Measured) -> list[str]:
         f"Target: {measured.target_ms:g} ms from holding a scan to holding its verdict and mask",
     ]
     if measured.reference_ms:
-        lines.append(f"Reference: {measured.reference_ms:.0f} ms for the paper's graph in stock ONNX Runtime, on the client's CPU")
+        lines.append(
+            f"Reference: {measured.reference_ms:.0f} ms for the paper's graph in stock ONNX Runtime, on the client's CPU"
+        )
     if measured.server_peak_mb:
         lines.append(f"Server's peak memory: {measured.server_peak_mb:.0f} MB")
     return lines

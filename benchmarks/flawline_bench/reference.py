@@ -31,7 +31,10 @@ def reference_graph() -> onnx.ModelProto:
             image = g.op("Resize", image, "", floats([1, 1, 2, 2]), mode="linear")
         image = g.op("Pad", image, ints(0, 0, 3, 3, 0, 0, 3, 3), mode="reflect")
         image = g.op("LeakyRelu", convolve(image, inputs, outputs, 7, 2 if encoder else 1), alpha=0.3)
-    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("image", convolve(image, 8, 1, 1, 1))]
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None)]
+        for name in ("image", convolve(image, 8, 1, 1, 1))
+    ]
     return specialise(assemble(g.graph(*ends), Processing(lean=False, sigma_px=2, full_turn=False)), channels=1)
 
 

@@ -31,19 +31,19 @@ def main(dataset: Path, height: int, width: int) -> None:
         ]
     )
     model = PatchcoreModel(layers=["layer2", "layer3"], backbone="resnet18").train()
-    started = time.perf_counter()
+    started = time.process_time()
     for path in sorted(dataset.glob("train/good/*")):
         model(prepare(Image.open(path).convert("RGB"))[None])
     model.subsample_embedding(CORESET)
-    training_s = time.perf_counter() - started
+    training_s = time.process_time() - started
 
     model.eval()
     paths, scores, seconds = sorted(dataset.glob("test/*/*")), [], 0.0
     for path in paths:
         image = Image.open(path).convert("RGB")
-        started = time.perf_counter()
+        started = time.process_time()
         scores.append(float(model(prepare(image)[None]).pred_score))
-        seconds += time.perf_counter() - started
+        seconds += time.process_time() - started
     figures = {
         "auroc": roc_auc_score([path.parent.name != "good" for path in paths], scores),
         "training_s": training_s,

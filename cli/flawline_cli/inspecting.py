@@ -21,7 +21,9 @@ _EXIT_CODES = {Verdict.OK: 0, Verdict.NOK: 1, Verdict.ERROR: 2}
 
 def inspect(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Image files, or folders of them.")],
-    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")
+    ] = None,
     server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Send the scans to this server.")] = None,
     as_json: JsonOption = False,
     masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME_mask.png for each scan.")] = None,
@@ -121,6 +123,8 @@ def _as_text(file: str, result: Result) -> str:
         line += f"  {result.error}"
     elif result.defects:
         first, others = result.defects[0], result.defect_count - 1
-        line += f"  {first.width}×{first.height} px at ({first.x}, {first.y})" + (f" and {others} more" if others else "")
+        line += f"  {first.width}×{first.height} px at ({first.x}, {first.y})" + (
+            f" and {others} more" if others else ""
+        )
     # A file's name must not start a line of its own, or steer the terminal.
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

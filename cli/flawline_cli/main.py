@@ -59,7 +59,10 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and (extra := _EXTRAS.get(error.name or "")):
-            print(f"error: this command needs {error.name}: install Flawline with its `{extra}` extra", file=sys.stderr)
+            print(
+                f"error: this command needs {error.name}: install Flawline with its `{extra}` extra",
+                file=sys.stderr,
+            )
         else:
             logging.exception("error: Flawline itself failed")
     sys.exit(EXIT_ERROR)

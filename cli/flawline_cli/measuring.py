@@ -8,16 +8,27 @@ from typing import Annotated
 import typer
 
 from flawline.atomic import write_atomically
-from flawline_cli.arguments import MODEL_HELP, BackendOption, JsonOption, ModelArgument, ThresholdOption, check_writable
+from flawline_cli.arguments import (
+    MODEL_HELP,
+    BackendOption,
+    JsonOption,
+    ModelArgument,
+    ThresholdOption,
+    check_writable,
+)
 from flawline_cli.terminal import print_table, progress_bar
 from flawline_engine.backends import Backend
 
 
 def evaluate(
     model: ModelArgument,
-    dataset: Annotated[Path, typer.Argument(help="With test/good/, test/KIND/ and ground_truth/KIND/.", show_default=False)],
+    dataset: Annotated[
+        Path, typer.Argument(help="With test/good/, test/KIND/ and ground_truth/KIND/.", show_default=False)
+    ],
     as_json: JsonOption = False,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with plots and pictures.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page with plots and pictures.")
+    ] = None,
     backend: BackendOption = Backend.AUTO,
     threshold: ThresholdOption = None,
 ) -> None:
@@ -55,9 +66,13 @@ def evaluate(
 
 
 def bench(
-    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")
+    ] = None,
     server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Measure this running server.")] = None,
-    scans: Annotated[Path | None, typer.Option(metavar="DIR", help="Send these scans, and not synthetic rollers.")] = None,
+    scans: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Send these scans, and not synthetic rollers.")
+    ] = None,
     parts: Annotated[int, typer.Option(min=2, help="Parts in each paced run. Back to back, five times as many.")] = 60,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For bench.json and bench.html.")] = Path("build/bench"),
     backend: BackendOption = Backend.AUTO,

@@ -42,7 +42,9 @@ def build(
 def serve(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=f"{MODEL_HELP} Served under its stem.")],
     backend: BackendOption = Backend.AUTO,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For gRPC. Port 0 takes a free one.")] = DEFAULT_ADDRESS,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For gRPC. Port 0 takes a free one.")
+    ] = DEFAULT_ADDRESS,
     metrics: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Prometheus.")] = "127.0.0.1:9464",
     threshold: ThresholdOption = None,
 ) -> None:

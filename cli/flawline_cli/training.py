@@ -76,7 +76,9 @@ def train(
     dataset: Dataset,
     out: Annotated[Path, typer.Option(help="The .onnx file to write.", show_default=False)],
     architecture: Annotated[Architecture, typer.Option(help="The network and its recipe.")] = Architecture.LEAN,
-    minutes: Annotated[float | None, typer.Option(help="Learn for this long, and not to the recipe's schedule.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Learn for this long, and not to the recipe's schedule.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(help="Learn for this many batches.")] = None,
     seed: Seed = 0,
     defects: Defects = None,
@@ -90,7 +92,9 @@ def train(
 ) -> None:
     """Learn a model from good scans, set its threshold, and write it as one ONNX file."""
     tolerance_px = _tolerance_px(min_defect_px, min_defect_mm, px_per_mm)
-    options = Options(architecture, minutes, steps, seed, false_rejects, tolerance_px, px_per_mm, full_turn, _bands(ignore))
+    options = Options(
+        architecture, minutes, steps, seed, false_rejects, tolerance_px, px_per_mm, full_turn, _bands(ignore)
+    )
     check_writable(out)
     import torch  # noqa: F401 - if it is missing, its extra is the one to name
 

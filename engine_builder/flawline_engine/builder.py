@@ -54,9 +54,7 @@ class GraphBuilder:
         self._constants.extend(graph.initializer)
         return [output.name for output in graph.output]
 
-    def graph(
-        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
-    ) -> onnx.GraphProto:
+    def graph(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.GraphProto:
         return helper.make_graph(self._nodes, f"{self._prefix}flawline", inputs, outputs, self._constants)
 
     def _constant(self, value: NDArray[Any]) -> str:

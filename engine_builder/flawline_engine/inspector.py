@@ -109,7 +109,11 @@ class Inspector:
         mask, count = Mask.clean(lines, width), 0
         if not outputs.ok:
             mask, defects, count = describe(outputs, threshold, width, info.geometry)
-        stages = {"check": checked - started, "engine": inferred - checked, "defects": time.perf_counter() - inferred}
+        stages = {
+            "check": checked - started,
+            "engine": inferred - checked,
+            "defects": time.perf_counter() - inferred,
+        }
         return Result(
             part_id,
             Verdict.OK if outputs.ok else Verdict.NOK,
@@ -144,6 +148,4 @@ def _check_consistent(outputs: Outputs, threshold: float) -> None:
     if not math.isfinite(outputs.score) or not math.isfinite(peak):
         raise EngineError("the engine returned a score that is not a number")
     if outputs.ok != (outputs.score <= threshold) or peak != outputs.score:
-        raise EngineError(
-            f"the engine contradicts itself: ok={outputs.ok}, score {outputs.score}, highest cell {peak}"
-        )
+        raise EngineError(f"the engine contradicts itself: ok={outputs.ok}, score {outputs.score}, highest cell {peak}")

@@ -25,8 +25,14 @@ def check_plausible(pixels: Pixels, exposure: Exposure) -> None:
     levels, changes = _blocks(pixels)
     trained = f"the training scans have {exposure.darkest:.0f} to {exposure.brightest:.0f}"
     for wrong, problem in (
-        (levels < _DIMMEST * exposure.darkest, "is too dark (grey level {:.0f}; {}): check the lamp and lens"),
-        (levels > _BRIGHTEST * exposure.brightest, "is too bright (grey level {:.0f}; {}): check the exposure"),
+        (
+            levels < _DIMMEST * exposure.darkest,
+            "is too dark (grey level {:.0f}; {}): check the lamp and lens",
+        ),
+        (
+            levels > _BRIGHTEST * exposure.brightest,
+            "is too bright (grey level {:.0f}; {}): check the exposure",
+        ),
         (
             changes < _FLATTEST * exposure.least_change,
             "shows no texture (grey level {:.0f}; {}): check for saturation, a covered lens or a stalled part",

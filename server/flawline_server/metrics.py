@@ -34,7 +34,10 @@ class Metrics:
             registry=registry,
         )
         self._late = Counter(
-            "flawline_parts_over_target", "Parts whose latency was over the target.", ["model"], registry=registry
+            "flawline_parts_over_target",
+            "Parts whose latency was over the target.",
+            ["model"],
+            registry=registry,
         )
         self._parts = Counter("flawline_parts", "Results, by verdict.", ["model", "verdict"], registry=registry)
         self._errors = Counter("flawline_errors", "ERROR results, by cause.", ["model", "cause"], registry=registry)

@@ -78,7 +78,9 @@ def explain(calibration: Calibration) -> str:
     return text
 
 
-def recalibrated(model: Model, scans: Sequence[Scan] | None, false_rejects: float | None, threshold: float | None) -> Model:
+def recalibrated(
+    model: Model, scans: Sequence[Scan] | None, false_rejects: float | None, threshold: float | None
+) -> Model:
     """The same network with a new threshold. Without `scans`, the stored scores are used."""
     metadata = model.metadata
     scores: Sequence[float] = metadata.calibration.good_scores
@@ -88,7 +90,9 @@ def recalibrated(model: Model, scans: Sequence[Scan] | None, false_rejects: floa
         if len(fresh) < len(scans):
             _log.warning("Leaving out %d scans that the network was trained on", len(scans) - len(fresh))
         if len(fresh) < MIN_SCANS:
-            raise FlawlineError(f"a threshold needs at least {MIN_SCANS} good scans that are new to the model, got {len(fresh)}")
+            raise FlawlineError(
+                f"a threshold needs at least {MIN_SCANS} good scans that are new to the model, got {len(fresh)}"
+            )
         scores = score_scans(model, fresh)
         metadata = replace(metadata, calibrated_on=tuple(scan.fingerprint for scan in fresh))
     if threshold is None:

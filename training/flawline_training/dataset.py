@@ -97,7 +97,13 @@ def cases(folder: Path, root: Path) -> list[Case]:
         below = [name for name in folders if name != "test"]
         kind = GOOD if GOOD in (name.lower() for name in folders) else below[0] if below else "defect"
         name = path.stem + _MASK_SUFFIX
-        found.append(Case(path, kind, masks.get(path.parent / name) or masks.get(root.joinpath("ground_truth", *below, name))))
+        found.append(
+            Case(
+                path,
+                kind,
+                masks.get(path.parent / name) or masks.get(root.joinpath("ground_truth", *below, name)),
+            )
+        )
     return found
 
 

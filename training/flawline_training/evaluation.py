@@ -162,7 +162,15 @@ def table(evaluation: Evaluation) -> list[list[str]]:
     def row(name: str, f: Figures) -> list[str]:
         auroc, ap, f1, iou = ("-" if x is None else f"{x:.3f}" for x in (f.auroc, f.average_precision, f.f1, f.iou))
         rates = (f"{rate.count}/{rate.of}" if rate else "-" for rate in (f.recall, f.recall_on_defect))
-        return [name, auroc, ap, *rates, *map(str, (f.true_positives, f.false_positives, f.false_negatives)), f1, iou]
+        return [
+            name,
+            auroc,
+            ap,
+            *rates,
+            *map(str, (f.true_positives, f.false_positives, f.false_negatives)),
+            f1,
+            iou,
+        ]
 
     header = ["Kind", "AUROC", "AP", "Rejected", "On defect", "TP", "FP", "FN", "F1", "IoU"]
     return [header, row("all", evaluation.overall), *(row(*kind) for kind in evaluation.by_kind.items())]

@@ -66,14 +66,21 @@ def restore(model: Model) -> Network:
     network = Lean().folded() if model.metadata.architecture == "lean" else Paper()
     stored = {tensor.name.removeprefix(NETWORK): tensor for tensor in model.proto.graph.initializer}
     try:
-        network.load_state_dict({name: torch.tensor(numpy_helper.to_array(stored[name])) for name in network.state_dict()})
+        network.load_state_dict(
+            {name: torch.tensor(numpy_helper.to_array(stored[name])) for name in network.state_dict()}
+        )
     except (KeyError, RuntimeError) as error:
         raise ModelError(f"{model.name} holds a network that this release cannot train further") from error
     return network
 
 
 def check_parity(
-    graph: onnx.ModelProto, network: Network, processing: Processing, geometry: Geometry, scan: Pixels, threshold: float
+    graph: onnx.ModelProto,
+    network: Network,
+    processing: Processing,
+    geometry: Geometry,
+    scan: Pixels,
+    threshold: float,
 ) -> None:
     """Refuse a graph that differs from the torch model anywhere on a full scan."""
     engine = open_engine(Backend.OPENVINO_F32, specialise(graph, 1), geometry)

@@ -14,8 +14,9 @@ _WORST_CELLS = 3
 _OUTLINED_SQUARES = 32
 """For each window, on average."""
 _MARGIN = 3.0
-_QUIET = 1.0
+"""The logit asked of a defect at full contrast, so that strong defects score above faint ones."""
 _BEST = 1.5
+"""A missed defect weighs this much more than a false alarm."""
 
 
 def lean_loss(network: Lean, batch: Batch, device: torch.device) -> Tensor:
@@ -39,7 +40,7 @@ def _finding_loss(logits: Tensor, defective: Tensor, clean: Tensor, contrasts: T
     cells = defective.sum(dim=1)
     missed = (misses * defective).sum(dim=1) / cells.clamp(min=1)
     best = misses.masked_fill(~defective, 1e4).amin(dim=1) * (cells > 0)
-    return missed.mean() + _BEST * best.mean() + alarms.mean() + _QUIET * alarms.topk(_WORST_CELLS).values.mean()
+    return missed.mean() + _BEST * best.mean() + alarms.mean() + alarms.topk(_WORST_CELLS).values.mean()
 
 
 def _outline_loss(network: Lean, image: Tensor, features: Tensor, labels: Tensor, near: Tensor) -> Tensor:

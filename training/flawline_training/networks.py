@@ -30,7 +30,10 @@ class Paper(nn.Sequential):
         for inputs, outputs in ((1, 16), (16, 32), (32, 64)):
             layers += [*self._convolve(inputs, outputs, stride=2), nn.Dropout2d(0.3)]
         for inputs, outputs in ((64, 32), (32, 16), (16, 8)):
-            layers += [nn.Upsample(scale_factor=2, mode="bilinear"), *self._convolve(inputs, outputs, stride=1)]
+            layers += [
+                nn.Upsample(scale_factor=2, mode="bilinear"),
+                *self._convolve(inputs, outputs, stride=1),
+            ]
         super().__init__(*layers, nn.Conv2d(8, 1, 1))
 
     @staticmethod
@@ -77,18 +80,16 @@ class Lean(nn.Module):
 
     REACH_PX = 96
     """No pixel further away than this changes a logit."""
-    C = 32, 32, 64, 1
 
     def __init__(self) -> None:
         super().__init__()
-        a, b, c, n = self.C
-        self.down4 = _Layer(_stem(a))
-        self.down8 = nn.Sequential(_layer(a, b, stride=2), _layer(b, b))
-        self.down16 = nn.Sequential(_layer(b, c, stride=2), *(_layer(c, c) for _ in range(n)), _layer(c, b))
-        self.up8 = _layer(b, b)
-        self.find = nn.Conv2d(b, 1, 1)
+        self.down4 = _Layer(_stem(32))
+        self.down8 = nn.Sequential(_layer(32, 32, stride=2), _layer(32, 32))
+        self.down16 = nn.Sequential(_layer(32, 64, stride=2), _layer(64, 64), _layer(64, 32))
+        self.up8 = _layer(32, 32)
+        self.find = nn.Conv2d(32, 1, 1)
         self.detail = _stem(32)
-        self.hint = nn.Conv2d(b, 32, 1, bias=False)
+        self.hint = nn.Conv2d(32, 32, 1, bias=False)
         self.outline = nn.Sequential(nn.ReLU(), nn.Conv2d(32, 32, 1), nn.ReLU(), nn.Conv2d(32, OUTLINE_PX**2, 1))
 
     @staticmethod
@@ -143,7 +144,13 @@ def _as_linear(convolution: nn.Conv2d, rows: Tensor) -> Tensor:
 def _plain(module: nn.Module) -> nn.Conv2d:
     """Removing a parametrisation in place would also break every copy of the module."""
     assert isinstance(module, nn.Conv2d)
-    shape = module.in_channels, module.out_channels, module.kernel_size[0], module.stride[0], int(module.padding[0])
+    shape = (
+        module.in_channels,
+        module.out_channels,
+        module.kernel_size[0],
+        module.stride[0],
+        int(module.padding[0]),
+    )
     plain = nn.Conv2d(*shape).eval()
     plain.weight, plain.bias = nn.Parameter(module.weight.detach().clone()), module.bias
     return plain

@@ -89,7 +89,9 @@ def _loss(network: Paper, images: Tensor, labels: Tensor) -> Tensor:
 
 
 def _chunks(windows: Sequence[tuple[Floats, Bools]], device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-    images, labels = (torch.from_numpy(np.stack(part)).to(device)[:, None].float() for part in zip(*windows, strict=True))
+    images, labels = (
+        torch.from_numpy(np.stack(part)).to(device)[:, None].float() for part in zip(*windows, strict=True)
+    )
     size = BATCH if device.type == "cuda" else _CHUNK
     return zip(images.split(size), labels.split(size), strict=True)
 

@@ -23,6 +23,7 @@ _BANK_SIZE = 2000
 _FIELD_PX = 512
 _FAINTEST, _STRONGEST = 0.12, 0.9
 _ROUGH = 40
+"""A mark of this many pixels a side must stand out twice as far as the texture. Smaller ones need more."""
 _BORDER_SHARE = 0.2
 _BRIGHT_SHARE = 0.07
 _RIM = np.ones((41, 41), np.uint8)

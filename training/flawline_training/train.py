@@ -106,11 +106,15 @@ def _split(rng: np.random.Generator, scans: Sequence[Scan], seen: set[str]) -> t
     return [s for i, s in enumerate(scans) if i not in chosen], [s for i, s in enumerate(scans) if i in chosen]
 
 
-def _fit(material: Material, options: Options, rng: np.random.Generator, start: Network | None, progress: Progress) -> Network:
+def _fit(
+    material: Material, options: Options, rng: np.random.Generator, start: Network | None, progress: Progress
+) -> Network:
     seconds = options.minutes and 60 * options.minutes
     if options.architecture is Architecture.PAPER:
         assert not isinstance(start, Lean)
-        return paper_recipe.train_paper(material, Schedule(seconds, options.steps or paper_recipe.STEPS, progress), rng, start)
+        return paper_recipe.train_paper(
+            material, Schedule(seconds, options.steps or paper_recipe.STEPS, progress), rng, start
+        )
     assert not isinstance(start, Paper)
     limits = (seconds, options.steps) if seconds or options.steps else (_LEAN_SECONDS, lean_recipe.STEPS)
     return lean_recipe.train_lean(material, Schedule(*limits, progress), rng, start)

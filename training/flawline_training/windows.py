@@ -69,7 +69,10 @@ class WindowSampler:
             lines, width = window.pixels.shape
             below, right = side - BORDER_PX - lines, side - BORDER_PX - width
             cv2.copyMakeBorder(window.pixels, BORDER_PX, below, BORDER_PX, right, cv2.BORDER_REPLICATE, pixels[index])
-            batch.labels[index, :lines, :width], batch.judged[index, :lines, :width] = window.label, window.judged
+            batch.labels[index, :lines, :width], batch.judged[index, :lines, :width] = (
+                window.label,
+                window.judged,
+            )
             contrasts[index] = window.painted.contrast if window.painted else 0
         return batch
 

@@ -18,7 +18,14 @@ from flawline_engine.backends.tensorrt.library import checked
 from flawline_engine.graph import HEAT, MASK, OK, OUTPUTS, PIXELS, SCORE, THRESHOLD, output_shapes
 
 _log = logging.getLogger(__name__)
-_DTYPES = {PIXELS: np.uint8, THRESHOLD: np.float32, OK: bool, SCORE: np.float32, MASK: np.uint8, HEAT: np.float32}
+_DTYPES = {
+    PIXELS: np.uint8,
+    THRESHOLD: np.float32,
+    OK: bool,
+    SCORE: np.float32,
+    MASK: np.uint8,
+    HEAT: np.float32,
+}
 _NAN_BYTE = 0xFF
 
 
