@@ -13,6 +13,7 @@ class Cause(StrEnum):
     UNKNOWN_MODEL = "unknown_model"
     OVERLOADED = "overloaded"
     ENGINE_FAILURE = "engine_failure"
+    DEADLINE = "deadline"
     UNREADABLE_FILE = "unreadable_file"
     CONNECTION = "connection"
     UNSPECIFIED = "unspecified"

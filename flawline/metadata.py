@@ -38,9 +38,9 @@ class Extent:
 
     @classmethod
     def around(cls, sizes: Sequence[int]) -> Self:
-        """A margin of 2 % for a fixed camera, which widens as the sizes vary."""
+        """A margin of 1.5 % for a fixed camera, which widens as the sizes vary."""
         low, high = min(sizes), max(sizes)
-        margin = 1.02 * (high / low) ** 0.25
+        margin = 1.015 * (high / low) ** 0.25
         return cls(max(MIN_SIDE_PX, int(low / margin)), statistics.median_low(sizes), int(high * margin))
 
     def admits(self, size: int) -> bool:
@@ -109,12 +109,23 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Exposure:
-    """The extremes over all blocks of lines in the training scans, in grey levels."""
+    """The extremes of the training scans, over any 32 consecutive lines. Levels and changes are in grey levels."""
 
     darkest: float
     brightest: float
+    least_evenness: float
+    """The level as a share of its scan's highest."""
+    most_clipped: float
+    """The share of pixels that are white."""
     least_change: float
-    """The mean difference between neighbouring lines, in the flattest block."""
+    """The mean difference between neighbouring lines."""
+    least_travel: float
+    """By what share lines that are far apart differ more than neighbours do."""
+    zone_levels: tuple[float, ...]
+    zone_changes: tuple[float, ...]
+    """The least level, as a share of the whole width's, and the least change in each eighth of the width."""
+    repeats: bool
+    """Whether any scan repeats a strip exactly."""
 
 
 @dataclass(frozen=True)
@@ -137,8 +148,9 @@ class Metadata:
     exposure: Exposure
     known_answer: KnownAnswer
     min_defect_px: Positive
-    context_px: int | None
-    """How far from a pixel its result can be influenced. None where whole-scan statistics are used."""
+    blur_px: Positive
+    bits: Annotated[int, Meta(ge=9, le=16)] | None
+    """How many bits of a 16-bit image file the camera uses."""
     trained_on: tuple[str, ...]
     calibrated_on: tuple[str, ...]
     """Fingerprints of scans, so that none of them is ever counted as evidence."""

@@ -23,7 +23,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Defect:
-    """One connected region of the mask. Across the seam of a full turn, `y + height` passes the last line."""
+    """Marks that belong together. Across the seam of a full turn, `y + height` passes the last line."""
 
     x: int
     y: int
@@ -55,6 +55,7 @@ class ModelInfo:
     architecture: str
     threshold: float
     geometry: Geometry
+    bits: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,7 @@ class Result:
     model_sha256: str = ""
     backend: str = ""
     timings_ms: Mapping[str, float] = field(default_factory=dict)
+    deadline_ms: float | None = None
 
     @classmethod
     def failed(cls, part_id: str, error: PartError, model: ModelInfo | None = None) -> Self:
@@ -95,3 +97,12 @@ class Result:
     def __bool__(self) -> bool:
         # Otherwise `if client.inspect(pixels):` would pass every part.
         raise TypeError('a result is neither true nor false: test `result.verdict == "OK"`')
+
+
+@dataclass(frozen=True)
+class Section:
+    """Consecutive lines of an endless web. A defect's `y` counts from the web's first line, the mask from here."""
+
+    first_line: int
+    lines: int
+    result: Result

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from flawline.errors import Cause, PartError
 
 Pixels = NDArray[np.uint8]
 """(lines, width) for grey, or (lines, width, 3) in RGB order."""
+
+RawPixels = NDArray[Any]
+"""The same, or (lines, width) of uint16."""
 
 Floats = NDArray[np.float32]
 
@@ -25,42 +29,64 @@ class PixelFormat(StrEnum):
     """The GenICam formats that a strip may have."""
 
     MONO8 = "Mono8"
+    MONO10 = "Mono10"
+    MONO12 = "Mono12"
+    MONO16 = "Mono16"
     RGB8 = "RGB8"
     BGR8 = "BGR8"
 
     @property
     def channels(self) -> int:
-        return 1 if self is PixelFormat.MONO8 else 3
+        return 1 if self.startswith("Mono") else 3
+
+    @property
+    def bits(self) -> int:
+        return int(self.removeprefix("Mono")) if self.channels == 1 else 8
 
 
 @dataclass(frozen=True)
 class Strip:
-    """Consecutive lines of one scan. `pixels` keeps the channel order of `pixel_format`."""
+    """Consecutive lines of one scan. `pixels` has the channel order and depth of `pixel_format`."""
 
     first_line: int
     pixel_format: PixelFormat
-    pixels: Pixels
+    pixels: RawPixels
+
+    def grey(self) -> Pixels:
+        if self.pixel_format.bits > 8:
+            return to_8_bits(self.pixels, self.pixel_format.bits)
+        return to_grey(self.pixels, bgr=self.pixel_format is PixelFormat.BGR8)
 
 
-def check_pixels(pixels: object) -> Pixels:
-    """Return `pixels` if it is a scan or a strip. Nothing is converted: that would be a guess."""
-    if not isinstance(pixels, np.ndarray):
-        came = type(pixels).__name__
-    elif pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
+def format_of(pixels: object, *, bgr: bool = False, bits: int | None = None) -> PixelFormat:
+    """Refuses any other array than a scan or a strip. Converting it would be a guess."""
+    came = type(pixels).__name__
+    if isinstance(pixels, np.ndarray):
         came = f"{pixels.dtype} of shape {pixels.shape}"
-    else:
-        return pixels
-    raise PartError(
-        Cause.MALFORMED_SCAN,
-        f"expected a uint8 array of shape (lines, width) or (lines, width, 3), got {came}",
-    )
+        if pixels.dtype == np.uint8 and pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,)):
+            return PixelFormat.MONO8 if pixels.ndim == 2 else PixelFormat.BGR8 if bgr else PixelFormat.RGB8
+        if pixels.dtype.str[1:] == "u2" and pixels.ndim == 2:
+            if bits in (10, 12, 16):
+                return PixelFormat(f"Mono{bits}")
+            came += f" with bits={bits}: state 10, 12 or 16"
+    raise PartError(Cause.MALFORMED_SCAN, f"expected uint8 of shape (lines, width) or (lines, width, 3), got {came}")
 
 
-def to_grey(pixels: Pixels) -> Pixels:
-    """Luminance for work outside the graph, such as cutting training windows."""
+def to_8_bits(pixels: RawPixels, bits: int) -> Pixels:
+    if (highest := int(pixels.max(initial=0))) >> bits:
+        raise PartError(Cause.MALFORMED_SCAN, f"a pixel has the value {highest}, which does not fit {bits} bits")
+    return np.right_shift(pixels, bits - 8, out=np.empty(pixels.shape, np.uint8), casting="unsafe")
+
+
+def to_grey(pixels: Pixels, *, bgr: bool = False) -> Pixels:
+    """The luminance that a model file computes. Done as strips arrive, it costs nothing after the last line."""
     if pixels.ndim == 2:
         return pixels
-    return np.asarray(np.rint(pixels @ np.array(LUMINANCE, np.float32)), np.uint8)
+    import cv2  # A client that sends its pixels as they are starts without it.
+
+    # Only for three outputs does OpenCV have vector code, which is thrice as fast as computing one.
+    weights = np.array([LUMINANCE[:: -1 if bgr else 1]] * 3, np.float32)
+    return np.asarray(cv2.extractChannel(cv2.transform(pixels, weights), 0), np.uint8)
 
 
 def fingerprint(pixels: Pixels) -> str:

@@ -35,7 +35,7 @@ def reference_graph() -> onnx.ModelProto:
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None)]
         for name in ("image", convolve(image, 8, 1, 1, 1))
     ]
-    return specialise(assemble(g.graph(*ends), Processing(lean=False, sigma_px=2, full_turn=False)), channels=1)
+    return specialise(assemble(g.graph(*ends), Processing(lean=False, sigma_px=2, full_turn=False)))
 
 
 def time_reference(grey: Pixels) -> float | None:

@@ -18,6 +18,9 @@ BackendOption = Annotated[
 ThresholdOption = Annotated[
     float | None, typer.Option(help="Reject above this score, in place of the model's own threshold.")
 ]
+BitsOption = Annotated[
+    int | None, typer.Option(min=9, max=16, help="How many bits of 16-bit files are used. The model remembers it.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

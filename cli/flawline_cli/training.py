@@ -8,7 +8,7 @@ import typer
 
 from flawline.errors import FlawlineError
 from flawline.metadata import Band
-from flawline_cli.arguments import MODEL_HELP, ModelArgument, check_writable
+from flawline_cli.arguments import MODEL_HELP, BitsOption, ModelArgument, check_writable
 from flawline_cli.terminal import progress_bar
 from flawline_training.options import Architecture, Options
 
@@ -55,6 +55,7 @@ def preview(
     min_defect_mm: MinDefectMm = None,
     px_per_mm: PxPerMm = None,
     ignore: Ignore = None,
+    bits: BitsOption = None,
     seed: Seed = 0,
 ) -> None:
     """Draw a sheet of the simulated defects that `train` would learn from."""
@@ -66,7 +67,7 @@ def preview(
     if out.suffix.lower() != ".png":
         raise FlawlineError(f"--out must end in .png, got {out}")
     options = Options(min_defect_px=_tolerance_px(min_defect_px, min_defect_mm, px_per_mm), ignored=_bands(ignore))
-    scans, labelled = good_scans(dataset), labelled_defects(defects) if defects else []
+    scans, labelled = good_scans(dataset, bits), labelled_defects(defects, bits) if defects else []
     material = Material([scan.pixels for scan in scans], labelled, geometry_of(scans, options), options.min_defect_px)
     write_image(out, preview_sheet(material, seed))
     print(f"Wrote {out}")
@@ -89,11 +90,12 @@ def train(
     px_per_mm: PxPerMm = None,
     full_turn: Annotated[bool, typer.Option("--full-turn", help="The last line is the first one's neighbour.")] = False,
     ignore: Ignore = None,
+    bits: BitsOption = None,
 ) -> None:
     """Learn a model from good scans, set its threshold, and write it as one ONNX file."""
     tolerance_px = _tolerance_px(min_defect_px, min_defect_mm, px_per_mm)
     options = Options(
-        architecture, minutes, steps, seed, false_rejects, tolerance_px, px_per_mm, full_turn, _bands(ignore)
+        architecture, minutes, steps, seed, false_rejects, tolerance_px, px_per_mm, full_turn, _bands(ignore), bits
     )
     check_writable(out)
     import torch  # noqa: F401 - if it is missing, its extra is the one to name
@@ -104,7 +106,7 @@ def train(
     from flawline_training.dataset import good_scans, labelled_defects
 
     start = Model.load(start_from) if start_from else None
-    scans, labelled = good_scans(dataset), labelled_defects(defects) if defects else []
+    scans, labelled = good_scans(dataset, bits), labelled_defects(defects, bits) if defects else []
     with progress_bar("Training") as progress:
         trained = training.train(out.stem, scans, options, labelled, start, progress)
     trained.model.save(out)
@@ -134,7 +136,7 @@ def calibrate(
         raise FlawlineError("give --good, --false-rejects or --threshold. The last two exclude each other")
     check_writable(out)
     old = Model.load(model)
-    new = recalibrated(old, good_scans(good) if good else None, false_rejects, threshold)
+    new = recalibrated(old, good_scans(good, old.metadata.bits) if good else None, false_rejects, threshold)
     new.save(out)
     print(explain(new.metadata.calibration))
     print(f"Wrote {out}. The threshold was {old.metadata.calibration.threshold:g}")

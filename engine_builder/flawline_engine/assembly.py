@@ -1,6 +1,5 @@
-"""Putting strips together into a scan, and noticing when they do not add up."""
+"""Putting strips together, and noticing when they do not add up."""
 
-import cv2
 import numpy as np
 
 from flawline.errors import Cause, PartError
@@ -8,16 +7,15 @@ from flawline.metadata import Geometry
 from flawline.scan import PixelFormat, Pixels, Strip
 
 
-class Assembly:
-    """One scan as it arrives. It never holds more than the largest scan that the model admits."""
+class StripOrder:
+    """Follows the strips of one scan or web."""
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         self._layout: tuple[int, PixelFormat] | None = None
-        self._buffer: Pixels | None = None
         self.lines = 0
 
-    def add(self, strip: Strip) -> None:
+    def accept(self, strip: Strip) -> None:
         count, width = strip.pixels.shape[:2]
         if strip.first_line != self.lines:
             what = "missing" if strip.first_line > self.lines else "repeated"
@@ -33,18 +31,25 @@ class Assembly:
         if not geometry.width.admits(width):
             advice = "it may be turned by 90°" if geometry.lines.admits(width) else "check the camera's width"
             raise geometry.refusal(f"{width} px wide", advice)
-        if self.lines + count > geometry.lines.max:
-            raise geometry.refusal(f"over {geometry.lines.max} lines long", "mark each scan's last strip")
-        if self._buffer is None:
-            self._buffer = np.empty((geometry.lines.max, *strip.pixels.shape[1:]), np.uint8)
-        target = self._buffer[self.lines : self.lines + count]
-        if strip.pixel_format is PixelFormat.BGR8:
-            cv2.cvtColor(strip.pixels, cv2.COLOR_BGR2RGB, target)
-        else:
-            target[:] = strip.pixels
         self.lines += count
 
-    def scan(self) -> Pixels:
-        if self._buffer is None:
-            raise PartError(Cause.MALFORMED_SCAN, "the scan has no pixels")
-        return self._buffer[: self.lines]
+
+class Assembly:
+    """One scan as it arrives, in grey. It never holds more than the largest scan that the model admits."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry, self._order = geometry, StripOrder(geometry)
+        self._buffer: Pixels | None = None
+        self.scan: Pixels = np.zeros((0, 0), np.uint8)
+        """The lines so far. They never change, so another thread may read them while more arrive."""
+
+    def add(self, strip: Strip) -> None:
+        self._order.accept(strip)
+        lines, most = self._order.lines, self._geometry.lines.max
+        if lines > most:
+            raise self._geometry.refusal(f"over {most} lines long", "mark each scan's last strip")
+        if len(strip.pixels):
+            if self._buffer is None:
+                self._buffer = np.empty((most, strip.pixels.shape[1]), np.uint8)
+            self._buffer[strip.first_line : lines] = strip.grey()
+            self.scan = self._buffer[:lines]

@@ -4,87 +4,72 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flawline.mask import Bools, Mask
-from flawline.metadata import Geometry
+from flawline.mask import Mask
 from flawline.result import MAX_DEFECTS, Defect
-from flawline.scan import Floats
 from flawline_engine.backends.base import Outputs
-from flawline_engine.graph import CELL_PX
+from flawline_engine.graph import CELL_PX, NEARBY_CELLS
 
 Ints = NDArray[np.int64]
 
 
 def describe(
-    outputs: Outputs, threshold: float, width: int, geometry: Geometry
+    outputs: Outputs, threshold: float, width: int, px_per_mm: float | None, *, wraps: bool
 ) -> tuple[Mask, tuple[Defect, ...], int]:
-    """The mask of a rejected scan, its strongest defects, and how many there are in all."""
-    lines = len(outputs.mask)
-    rows, marks = _marked_rows(outputs, threshold, width)
-    count, labels = cv2.connectedComponents(marks.view(np.uint8), connectivity=8)
-    # From here on, one entry for each horizontal run of marked pixels.
-    changes = np.flatnonzero(np.diff(marks, axis=1, prepend=False, append=False))
-    row, start = np.divmod(changes[::2], width + 1)
-    length = changes[1::2] - changes[::2]
-    label, y = labels[row, start].astype(np.int64), rows[row]
-    peak = _run_peaks(outputs.heat, y, start, length)
-    if geometry.full_turn and rows[0] == 0 and rows[-1] == lines - 1:
-        label, y = _join_across_seam(label, y, labels[0], labels[-1], count, lines)
+    """The mask of a rejected scan, its strongest defects, and how many there are in all.
 
-    order = np.argsort(label, kind="stable")
-    firsts = np.flatnonzero(np.diff(label[order], prepend=-1))
-    left, top = (np.minimum.reduceat(values[order], firsts) for values in (start, y))
-    right, bottom, peak = (np.maximum.reduceat(v[order], firsts) for v in (start + length, y + 1, peak))
-    area = np.add.reduceat(length[order], firsts)
-    strongest = np.lexsort((-area, -peak))[:MAX_DEFECTS]
-    columns = (left, top, right - left, np.minimum(bottom - top, lines), area, peak)
-    defects = tuple(
-        Defect.scaled(x, y, across, down, area_px, score, geometry.px_per_mm)
-        for x, y, across, down, area_px, score in zip(*(column[strongest].tolist() for column in columns), strict=True)
-    )
-    return Mask.from_rows(lines, rows, marks), defects, len(firsts)
+    A defect is a connected group of cells that are marked or over the threshold, so a crack that fades and
+    comes back is one defect. A group that is nowhere over is dropped. One with no outline is marked cell by cell.
+    """
+    lines, over = len(outputs.mask), outputs.heat > np.float32(threshold)
+    # The rows of cells that can hold marks, and one more to keep the bands of them apart.
+    near = np.add.outer(np.flatnonzero(over.any(axis=1)), np.arange(-NEARBY_CELLS, NEARBY_CELLS + 2))
+    rows = np.unique(near % len(over) if wraps else near.clip(0, len(over) - 1))
+    line = np.add.outer(rows * CELL_PX, np.arange(CELL_PX))
+    # (rows, lines of a cell, columns): the bits that lie inside the scan, and those that are marked.
+    inside = (line < lines)[:, :, None] * np.packbits(np.ones(width, bool))
+    cells, over = outputs.mask[np.minimum(line, lines - 1)] & inside, over[rows]
+    marked = cells.any(axis=1)
 
-
-def _marked_rows(outputs: Outputs, threshold: float, width: int) -> tuple[NDArray[np.intp], Bools]:
-    """The lines that hold marks, with the line after each band of them to keep the bands apart."""
-    packed = _with_unoutlined_cells(outputs.mask, outputs.heat > np.float32(threshold), width)
-    used = packed.any(axis=1)
-    used[1:] |= used[:-1].copy()
-    rows = np.flatnonzero(used)
-    return rows, np.unpackbits(packed[rows], axis=1, count=width).view(bool)
-
-
-def _with_unoutlined_cells(packed: NDArray[np.uint8], over: Bools, width: int) -> NDArray[np.uint8]:
-    """Mark whole cells for each finding that has no outline, so that every reason to reject is shown."""
-    packed = packed.copy()
-    packed[:, -1] &= np.uint8(0xFF << (-width % 8) & 0xFF)
-    outlined = np.bitwise_or.reduceat(packed, np.arange(0, len(packed), CELL_PX)) > 0
-    count, findings = cv2.connectedComponents(over.view(np.uint8), connectivity=8)
-    bare = np.ones(count, bool)
-    bare[findings[cv2.dilate(outlined.view(np.uint8), np.ones((3, 3), np.uint8)) > 0]] = False
-    bare[0] = False
-    if bare.any():
-        packed[bare[findings].repeat(CELL_PX, axis=0)[: len(packed)]] = 0xFF
-    return packed
-
-
-def _run_peaks(heat: Floats, y: Ints, start: Ints, length: Ints) -> Floats:
-    first = y // CELL_PX * heat.shape[1] + start // CELL_PX
-    beyond = first + (start % CELL_PX + length - 1) // CELL_PX + 1
-    # Every second entry is the maximum between two runs, which is not wanted.
-    bounds = np.stack([first, beyond], axis=1).ravel()
-    return np.asarray(np.maximum.reduceat(np.append(heat, np.float32(0)), bounds)[::2], np.float32)
-
-
-def _join_across_seam(
-    label: Ints, y: Ints, first: NDArray[np.generic], last: NDArray[np.generic], count: int, lines: int
-) -> tuple[Ints, Ints]:
-    """Give regions that touch across the seam one label, and move the upper ones below the last line."""
+    count, pieces = cv2.connectedComponents((over | marked).view(np.uint8), connectivity=8)
     joined, moved = np.arange(count), np.zeros(count, bool)
+    if wraps and rows[0] == 0 and rows[-1] == len(outputs.heat) - 1:
+        _join_across_seam(pieces[0].tolist(), pieces[-1].tolist(), joined, moved)
+    groups = joined[pieces]
+    real, outlined = (np.bincount(groups[chosen], minlength=count) > 0 for chosen in (over, marked))
+    cells = np.where((over & ~outlined[groups])[:, None], inside, cells * real[groups][:, None])
+
+    row, column = np.nonzero(cells.any(axis=1))
+    bits, group = cells[row, :, column], groups[row, column]
+    across, down = np.unpackbits(np.bitwise_or.reduce(bits, axis=1)[:, None], axis=1), bits > 0
+    x, y = column * CELL_PX, rows[row] * CELL_PX + lines * moved[pieces[row, column]]
+    order = np.argsort(group, kind="stable")
+    firsts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    left, top = (np.minimum.reduceat((at + on.argmax(axis=1))[order], firsts) for at, on in ((x, across), (y, down)))
+    right, bottom = (
+        np.maximum.reduceat((at + CELL_PX - on[:, ::-1].argmax(axis=1))[order], firsts)
+        for at, on in ((x, across), (y, down))
+    )
+    area = np.add.reduceat(np.bitwise_count(bits).sum(axis=1, dtype=np.int64)[order], firsts)
+    peaks = np.zeros(count, np.float32)
+    np.maximum.at(peaks, groups[over], outputs.heat[rows][over])
+    peak = peaks[group[order[firsts]]]
+
+    strongest = np.lexsort((-area, -peak))[:MAX_DEFECTS]
+    figures = (left, top % lines, right - left, np.minimum(bottom - top, lines), area, peak)
+    defects = tuple(
+        Defect.scaled(x, y, across, down, area_px, score, px_per_mm)
+        for x, y, across, down, area_px, score in zip(*(figure[strongest].tolist() for figure in figures), strict=True)
+    )
+    marks = np.unpackbits(cells[line < lines], axis=1, count=width).view(bool)
+    return Mask.from_rows(lines, line[line < lines], marks), defects, len(firsts)
+
+
+def _join_across_seam(first: list[int], last: list[int], joined: Ints, moved: NDArray[np.bool_]) -> None:
+    """Give pieces that touch across the seam one number, and note the upper ones, which move below the last line."""
     for upper, lower in ((first, last), (first[1:], last[:-1]), (first[:-1], last[1:])):
-        for top, bottom in set(zip(upper.tolist(), lower.tolist(), strict=True)):
+        for top, bottom in set(zip(upper, lower, strict=True)):
             if top and bottom:
                 joined[joined == joined[top]] = joined[bottom]
                 moved[top] = True
-    # A region that reaches both ends goes all the way round, and stays where it is.
-    moved[last.astype(np.int64)] = False
-    return joined[label], y + lines * moved[label]
+    # A piece that reaches both ends goes all the way round, and stays where it is.
+    moved[last] = False

@@ -7,12 +7,13 @@ pixel values. docs/model-file.md describes the inputs and outputs.
 import functools
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from flawline.metadata import Band
+from flawline.metadata import Band, Metadata
 from flawline.scan import LUMINANCE, Floats
 from flawline_engine.builder import GraphBuilder, Tensor, floats, ints, make_model
 
@@ -28,8 +29,10 @@ OUTLINE_PX = 4
 MULTIPLE_PX = 16
 BORDER_PX = 2
 """The lean network takes this much on every side beyond a multiple of MULTIPLE_PX."""
-SEAM_LINES = 48
-"""How much of a full turn's other end is shown beyond its first and last lines."""
+REACH_PX = 70
+"""No pixel further away than this changes a logit, whole-scan statistics apart."""
+NEARBY_CELLS = 2
+"""The lean network's outline counts this far from a cell that is over the threshold."""
 
 ROOT_GAIN, ROOT_OFFSET, ROOT_CENTRE = 256 / 136, 256 * 8 / 136, 4.0
 """(gain × pixel + offset) ** 0.25 - centre follows log((pixel + 8) / 136), so that contrast means much the
@@ -49,9 +52,20 @@ class Processing:
     full_turn: bool
     ignored: tuple[Band, ...] = ()
 
+    @classmethod
+    def of(cls, metadata: Metadata) -> Self:
+        geometry = metadata.geometry
+        return cls(metadata.architecture == "lean", metadata.blur_px, geometry.full_turn, geometry.ignored)
+
+    def context_lines(self, *, outline: bool) -> int:
+        """How many lines above and below a tile decide its heat map or, with `outline`, its mask."""
+        reach = REACH_PX + self.step_px * (len(self.blur_kernel) // 2 + (NEARBY_CELLS if outline else 0))
+        return math.ceil(reach / MULTIPLE_PX) * MULTIPLE_PX
+
     @property
     def top_lines(self) -> int:
-        return SEAM_LINES if self.full_turn else 0
+        """How much of a full turn's other end is shown beyond its first and last lines."""
+        return self.context_lines(outline=True) if self.full_turn else 0
 
     @property
     def step_px(self) -> int:
@@ -101,20 +115,49 @@ def assemble(network: onnx.GraphProto, processing: Processing) -> onnx.ModelProt
     return make_model(graph)
 
 
-def specialise(model: onnx.ModelProto, channels: int) -> onnx.ModelProto:
-    """The graph that an engine runs: straight-line code for grey or for colour, and no default threshold."""
+def network_of(model: onnx.ModelProto) -> onnx.GraphProto:
+    """The inverse of `assemble`, so that the network can be wrapped for a tile or rewritten for speed."""
+
+    def inner(name: str) -> str:
+        return name.removeprefix(NETWORK)
+
+    graph = onnx.GraphProto()
+    graph.CopyFrom(model.graph)
+    entry, *nodes = (node for node in graph.node if node.output[0].startswith(NETWORK))
+    weights = [tensor for tensor in graph.initializer if tensor.name.startswith(NETWORK)]
+    read = {name for node in nodes for name in node.input}
+    # The map of findings comes before the outline.
+    ends = [inner(entry.output[0]), *(inner(node.output[0]) for node in nodes if node.output[0] not in read)]
+    for node in nodes:
+        node.name, node.input[:], node.output[:] = "", list(map(inner, node.input)), list(map(inner, node.output))
+    for tensor in weights:
+        tensor.name = inner(tensor.name)
+    image, *logits = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ends)
+    return helper.make_graph(nodes, "network", [image], logits, weights)
+
+
+def specialise(model: onnx.ModelProto, *, outline: bool = True) -> onnx.ModelProto:
+    """The graph that an engine runs: straight-line code for grey scans, and no default threshold.
+
+    Without `outline` it has no mask, and none of the work that only the mask needs.
+    """
     graph = onnx.GraphProto()
     graph.CopyFrom(model.graph)
     nodes = list(graph.node)
     place = [node.op_type for node in nodes].index("If")
-    branch = helper.get_node_attr_value(nodes[place], "then_branch" if channels == 1 else "else_branch")
+    branch = helper.get_node_attr_value(nodes[place], "then_branch")
     branch.node[-1].output[0] = nodes[place].output[0]
-    # The two nodes before the If compute its condition.
-    nodes[place - 2 : place + 1] = branch.node
-    used = {name for node in nodes for name in node.input} - {THRESHOLD}
-    constants = [tensor for tensor in (*graph.initializer, *branch.initializer) if tensor.name in used]
-    graph.input[0].type.tensor_type.shape.dim[2].dim_value = channels
-    return make_model(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
+    nodes[place : place + 1] = branch.node
+    outputs = [output for output in graph.output if outline or output.name != MASK]
+    needed, kept = {output.name for output in outputs}, []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    needed.discard(THRESHOLD)
+    constants = [tensor for tensor in (*graph.initializer, *branch.initializer) if tensor.name in needed]
+    graph.input[0].type.tensor_type.shape.dim[2].dim_value = 1
+    return make_model(helper.make_graph(kept[::-1], graph.name, graph.input, outputs, constants))
 
 
 def _divide_up(g: GraphBuilder, size: Tensor, divisor: Tensor) -> str:
@@ -122,14 +165,14 @@ def _divide_up(g: GraphBuilder, size: Tensor, divisor: Tensor) -> str:
 
 
 def _luminance(g: GraphBuilder) -> str:
-    """(lines, width, channels) to (1, 1, lines, width). `specialise` keeps one of the two branches."""
+    """(lines, width, channels) to (1, 1, lines, width). Grey scans take a branch of their own."""
 
     def branch(name: str, weights: Floats | None) -> onnx.GraphProto:
         b = GraphBuilder(f"{name}/")
         image = b.op("Unsqueeze", b.op("Cast", PIXELS, to=TensorProto.FLOAT), ints(0))
         image = b.op("Transpose", image, perm=[0, 3, 1, 2])
         if weights is not None:
-            image = b.op("Conv", image, weights)
+            image = b.op("Round", b.op("Conv", image, weights))
         return b.graph([], [helper.make_tensor_value_info(image, TensorProto.FLOAT, None)])
 
     return g.op(
@@ -162,8 +205,8 @@ def _pad(g: GraphBuilder, image: str, size: str, processing: Processing) -> str:
     if not processing.full_turn:
         return g.op("Pad", image, g.join(ints(0, 0, border, border, 0, 0), beyond), mode=mode)
     below, right = (g.op("Gather", beyond, ints(axis)) for axis in (0, 1))
-    before = g.op("Slice", image, ints(-SEAM_LINES - border), ints(np.iinfo(np.int32).max), ints(2))
-    after = g.op("Slice", image, ints(0), g.op("Add", below, ints(SEAM_LINES)), ints(2))
+    before = g.op("Slice", image, ints(-processing.top_lines - border), ints(np.iinfo(np.int32).max), ints(2))
+    after = g.op("Slice", image, ints(0), g.op("Add", below, ints(processing.top_lines)), ints(2))
     turn = g.op("Concat", before, image, after, axis=2)
     return g.op("Pad", turn, g.join(ints(0, 0, 0, border, 0, 0, 0), right), mode=mode)
 
@@ -223,9 +266,7 @@ def _segment_cells(g: GraphBuilder, logits: list[str], size: str, processing: Pr
     blurred = _smooth(g, g.op("Sigmoid", g.op("Div", found, floats(SCORE_TEMPERATURE))), size, processing)
     heat = _crop(g, blurred, top, cells)
 
-    below = g.op("Sub", g.op("Sub", g.op("Shape", found, start=2), cells), ints(top, 0))
-    restored = g.op("Pad", heat, g.join(ints(0, 0, top, 0, 0, 0), below))
-    nearby = g.op("MaxPool", restored, kernel_shape=[5, 5], pads=[2] * 4)
+    nearby = g.op("MaxPool", blurred, kernel_shape=[2 * NEARBY_CELLS + 1] * 2, pads=[NEARBY_CELLS] * 4)
     cut = g.op("Where", g.op("Greater", nearby, THRESHOLD), floats(0), floats(1e30))
     scales = floats([1, 1, CELL_PX // OUTLINE_PX, CELL_PX // OUTLINE_PX])
     cut = g.op("Resize", cut, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")

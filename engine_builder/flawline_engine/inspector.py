@@ -1,70 +1,57 @@
 """Pixels to a result. The server, the command line and calibration all come through here."""
 
 import logging
-import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
 
-from flawline.errors import EngineError, FlawlineError, PartError
+from flawline.errors import Cause, EngineError, FlawlineError, PartError
 from flawline.mask import Mask
 from flawline.result import Defect, ModelInfo, Result, Verdict
-from flawline.scan import Pixels, check_pixels
-from flawline_engine.backends import FASTEST_FIRST, Backend, open_engine
-from flawline_engine.backends.base import Engine, Outputs
+from flawline.scan import Pixels, Strip, format_of
+from flawline_engine.backends import FASTEST_FIRST, Backend
+from flawline_engine.backends.base import Outputs
 from flawline_engine.defects import describe
-from flawline_engine.graph import specialise
 from flawline_engine.model import Model
-from flawline_engine.plausibility import check_plausible
-from flawline_engine.self_test import self_test
+from flawline_engine.plausibility import Survey, check_lines, check_zones
+from flawline_engine.segmenter import Segmenter
+from flawline_engine.sweep import LONG_LINES, Sweep
 
-GREY, COLOUR = 1, 3
+_HOME_STRETCH_LINES = 512
+"""This close to a scan's usual end, every short tile is run at once, so that little is left for the last line."""
 _log = logging.getLogger(__name__)
 
 
 class Inspector:
     """One model on one backend. Any number of threads may inspect at once."""
 
-    def __init__(self, model: Model, backend: Backend, threshold: float, warm: Sequence[int]) -> None:
-        self.model, self._backend = model, backend
-        self._engines: dict[int, Engine] = {}
-        self._opening = threading.Lock()
-        try:
-            engine, *_ = [self._engine(channels) for channels in warm]
-        except BaseException:
-            self.close()
-            raise
-        metadata = model.metadata
+    def __init__(self, model: Model, backend: Backend, threshold: float) -> None:
+        self.model, self.segmenter = model, Segmenter(model, backend)
         self.info = ModelInfo(
             name=model.name,
             sha256=model.sha256,
             backend=backend.partition("-")[0],
-            device=engine.device,
-            precision=engine.precision,
-            architecture=metadata.architecture,
+            device=self.segmenter.device,
+            precision=self.segmenter.precision,
+            architecture=model.metadata.architecture,
             threshold=float(np.float32(threshold)),
-            geometry=metadata.geometry,
+            geometry=model.metadata.geometry,
+            bits=model.metadata.bits,
         )
 
     @classmethod
-    def open(
-        cls,
-        model: Model,
-        backend: Backend = Backend.AUTO,
-        threshold: float | None = None,
-        warm: Sequence[int] = (GREY,),
-    ) -> Self:
-        """The engines in `warm` are built and tested now, and any other when its first scan arrives."""
+    def open(cls, model: Model, backend: Backend = Backend.AUTO, threshold: float | None = None) -> Self:
         threshold = model.metadata.calibration.threshold if threshold is None else threshold
         if not 0 < np.float32(threshold) < 1:
             raise FlawlineError(f"the threshold must lie between 0 and 1, got {threshold}")
         reasons = []
         for candidate in FASTEST_FIRST if backend is Backend.AUTO else [backend]:
             try:
-                inspector = cls(model, candidate, threshold, warm)
+                inspector = cls(model, candidate, threshold)
             except EngineError as error:
                 reasons.append(f"{candidate}: {error}")
                 continue
@@ -79,13 +66,15 @@ class Inspector:
     def inspect(self, pixels: Pixels, part_id: str = "", *, threshold: float | None = None) -> Result:
         """Whatever goes wrong with this part is its ERROR result."""
         try:
-            return self._inspect(check_pixels(pixels), part_id, float(np.float32(threshold or self.info.threshold)))
+            pixel_format = format_of(pixels, bits=self.info.bits)
+            self.info.geometry.check(*pixels.shape[:2])
+            grey = Strip(0, pixel_format, pixels).grey()
         except PartError as error:
             return Result.failed(part_id, error, self.info)
+        return Inspection(self, part_id, threshold).finish(grey)
 
     def close(self) -> None:
-        while self._engines:
-            self._engines.popitem()[1].close()
+        self.segmenter.close()
 
     def __enter__(self) -> Self:
         return self
@@ -93,29 +82,66 @@ class Inspector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _inspect(self, pixels: Pixels, part_id: str, threshold: float) -> Result:
-        info, started = self.info, time.perf_counter()
-        lines, width = pixels.shape[:2]
-        info.geometry.check(lines, width)
-        check_plausible(pixels, self.model.metadata.exposure)
-        checked = time.perf_counter()
 
-        planes = np.atleast_3d(pixels)
-        outputs = self._engine(planes.shape[2]).run(planes, threshold)
-        inferred = time.perf_counter()
+class Inspection:
+    """One part. Each method takes all of its grey lines so far, and any thread may call."""
 
-        _check_consistent(outputs, threshold)
+    def __init__(self, inspector: Inspector, part_id: str, threshold: float | None = None) -> None:
+        self._inspector, self._info, self._part_id = inspector, inspector.info, part_id
+        self._threshold = float(np.float32(threshold or inspector.info.threshold))
+        self._survey = Survey(self._info.geometry.lines.max)
+        self._sweep: Sweep | None = None
+        self._timings_ms = dict.fromkeys(("check", "engine", "defects"), 0.0)
+        self._error: PartError | None = None
+        self._working = threading.Lock()
+
+    def is_due(self, pixels: Pixels) -> bool:
+        """Whether enough has arrived for `advance` to be worth its overhead."""
+        if self._error or not self._inspector.segmenter.tiled or not len(pixels):
+            return False
+        ready, usual = self._sweeping(pixels).ready_lines(len(pixels)), self._info.geometry.lines.typical
+        return ready == LONG_LINES or (ready > 0 and len(pixels) >= usual - _HOME_STRETCH_LINES > 0)
+
+    def advance(self, pixels: Pixels) -> None:
+        """Do one tile's share of the work. A failure is kept for `finish`."""
+        with self._working:
+            try:
+                with self._timing("check"):
+                    self._survey.extend(pixels)
+                with self._timing("engine"):
+                    self._sweeping(pixels).advance(pixels)
+            except PartError as error:
+                self._error = error
+
+    def finish(self, pixels: Pixels) -> Result:
+        with self._working:
+            try:
+                if self._error:
+                    raise self._error
+                if not len(pixels):
+                    raise PartError(Cause.MALFORMED_SCAN, "the scan has no pixels")
+                self._info.geometry.check(*pixels.shape)
+                with self._timing("check"):
+                    check_lines(self._survey.extend(pixels), self._inspector.model.metadata.exposure)
+                with self._timing("engine"):
+                    segment = self._inspector.segmenter.segment
+                    outputs = self._sweep.finish(pixels) if self._sweep else segment(pixels, self._threshold)
+                with self._timing("defects"):
+                    return self.conclude(outputs, self._survey, pixels.shape, wraps=self._info.geometry.full_turn)
+            except PartError as error:
+                return Result.failed(self._part_id, error, self._info)
+
+    def conclude(self, outputs: Outputs, survey: Survey, shape: tuple[int, int], *, wraps: bool) -> Result:
+        """The one place where an OK is made."""
+        info, threshold = self._info, self._threshold
         defects: tuple[Defect, ...] = ()
-        mask, count = Mask.clean(lines, width), 0
-        if not outputs.ok:
-            mask, defects, count = describe(outputs, threshold, width, info.geometry)
-        stages = {
-            "check": checked - started,
-            "engine": inferred - checked,
-            "defects": time.perf_counter() - inferred,
-        }
+        mask, count = Mask.clean(*shape), 0
+        if outputs.checked(threshold).ok:
+            check_zones(survey, self._inspector.model.metadata.exposure)
+        else:
+            mask, defects, count = describe(outputs, threshold, shape[1], info.geometry.px_per_mm, wraps=wraps)
         return Result(
-            part_id,
+            self._part_id,
             Verdict.OK if outputs.ok else Verdict.NOK,
             score=outputs.score,
             threshold=threshold,
@@ -125,27 +151,18 @@ class Inspector:
             model=info.name,
             model_sha256=info.sha256,
             backend=info.backend,
-            timings_ms={stage: 1000 * seconds for stage, seconds in stages.items()},
+            timings_ms=self._timings_ms,
         )
 
-    def _engine(self, channels: int) -> Engine:
-        with self._opening:
-            if channels not in self._engines:
-                metadata = self.model.metadata
-                engine = open_engine(self._backend, specialise(self.model.proto, channels), metadata.geometry)
-                try:
-                    self_test(engine, channels, metadata.known_answer, metadata.geometry)
-                except BaseException:
-                    engine.close()
-                    raise
-                self._engines[channels] = engine
-            return self._engines[channels]
+    def _sweeping(self, pixels: Pixels) -> Sweep:
+        if self._sweep is None:
+            geometry = self._info.geometry
+            shape = geometry.lines.max, pixels.shape[1]
+            self._sweep = self._inspector.segmenter.sweep(shape, self._threshold, wraps=geometry.full_turn)
+        return self._sweep
 
-
-def _check_consistent(outputs: Outputs, threshold: float) -> None:
-    """The verdict, the score and the heat map are three views of one answer. A failing engine splits them."""
-    peak = float(outputs.heat.max())
-    if not math.isfinite(outputs.score) or not math.isfinite(peak):
-        raise EngineError("the engine returned a score that is not a number")
-    if outputs.ok != (outputs.score <= threshold) or peak != outputs.score:
-        raise EngineError(f"the engine contradicts itself: ok={outputs.ok}, score {outputs.score}, highest cell {peak}")
+    @contextmanager
+    def _timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._timings_ms[stage] += 1000 * (time.perf_counter() - started)

@@ -1,6 +1,7 @@
 """The known answer that an engine must reproduce before it judges a part."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from flawline.errors import EngineError
 from flawline.mask import Bools, Mask, iou
 from flawline.metadata import Geometry, KnownAnswer
 from flawline.scan import Pixels
-from flawline_engine.backends.base import Engine, Outputs
+from flawline_engine.backends.base import Outputs
 
 SCORE_TOLERANCE = 0.02
 """How far a score may differ between backends and precisions."""
@@ -31,17 +32,13 @@ def unpack_mask(outputs: Outputs, width: int) -> Bools:
     return np.unpackbits(outputs.mask, axis=1, count=width).view(bool)
 
 
-def self_test(engine: Engine, channels: int, answer: KnownAnswer, geometry: Geometry) -> None:
-    """Also warms the engine: the later runs take the path that parts will take, a CUDA graph included."""
+def self_test(segment: Callable[[Pixels, float], Outputs], answer: KnownAnswer, geometry: Geometry) -> None:
     scan = known_scan(answer.good_patch, answer.defective_patch, geometry)
     lines, width = scan.shape
-    pixels = np.repeat(scan[:, :, None], channels, axis=2)
-    expected = Mask(lines, width, np.array(answer.mask_runs, np.int64)).to_array()
-    for _ in range(2):
-        outputs = engine.run(pixels, answer.threshold)
-        overlap = iou(unpack_mask(outputs, width), expected)
-        if outputs.ok or not abs(outputs.score - answer.score) <= SCORE_TOLERANCE or overlap < MIN_IOU:
-            raise EngineError(
-                f"the engine failed its self-test: it gave a known defect the score {outputs.score:.4f} "
-                f"(expected {answer.score:.4f}) and a mask with IoU {overlap:.2f} (expected {MIN_IOU} or more)"
-            )
+    outputs = segment(scan, answer.threshold)
+    overlap = iou(unpack_mask(outputs, width), Mask(lines, width, np.array(answer.mask_runs, np.int64)).to_array())
+    if outputs.ok or not abs(outputs.score - answer.score) <= SCORE_TOLERANCE or overlap < MIN_IOU:
+        raise EngineError(
+            f"the engine failed its self-test: it gave a known defect the score {outputs.score:.4f} "
+            f"(expected {answer.score:.4f}) and a mask with IoU {overlap:.2f} (expected {MIN_IOU} or more)"
+        )

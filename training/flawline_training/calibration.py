@@ -8,10 +8,11 @@ import numpy as np
 from scipy import special, stats
 
 from flawline.errors import FlawlineError
-from flawline.metadata import Calibration
+from flawline.metadata import Calibration, KnownAnswer
 from flawline.result import Verdict
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
+from flawline_engine.self_test import SCORE_TOLERANCE
 from flawline_training.dataset import Scan
 
 MIN_SCANS = 3
@@ -33,7 +34,7 @@ def score_scans(model: Model, scans: Sequence[Scan]) -> list[float]:
     return [result.score for result in results]
 
 
-def calibrate(scores: Sequence[float], false_rejects: float) -> Calibration:
+def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer) -> Calibration:
     """A scan's score is a maximum over many cells, so a Gumbel law reaches beyond the few that were seen.
 
     Scores far above the rest are left out of the fit. One defective scan that was filed as good would
@@ -53,6 +54,9 @@ def calibrate(scores: Sequence[float], false_rejects: float) -> Calibration:
     if threshold > _HIGHEST_THRESHOLD:
         _log.warning("Good scans score as high as defects: expect more false rejects than were asked for")
     threshold = min(max(threshold, LOWEST_THRESHOLD), _HIGHEST_THRESHOLD)
+    if threshold > (highest := max(answer.score - 2 * SCORE_TOLERANCE, 1e-4)):
+        _log.warning("The threshold is lowered so that a plain dark blot is rejected: train for longer")
+        threshold = highest
     return Calibration(round(threshold, 4), false_rejects, tuple(round(score, 5) for score in scores))
 
 
@@ -97,7 +101,7 @@ def recalibrated(
         metadata = replace(metadata, calibrated_on=tuple(scan.fingerprint for scan in fresh))
     if threshold is None:
         rate = false_rejects if false_rejects is not None else metadata.calibration.false_rejects or 0.01
-        calibration = calibrate(scores, rate)
+        calibration = calibrate(scores, rate, metadata.known_answer)
     elif 0 < threshold < 1:
         calibration = Calibration(threshold, None, tuple(scores))
     else:

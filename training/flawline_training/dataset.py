@@ -37,7 +37,7 @@ class Case:
     mask_path: Path | None
 
 
-def good_scans(dataset: Path) -> list[Scan]:
+def good_scans(dataset: Path, bits: int | None = None) -> list[Scan]:
     """From `train/good`, or from a plain folder. A copy of an earlier scan is left out."""
     folder = dataset / "train" / GOOD
     if not folder.is_dir():
@@ -51,7 +51,7 @@ def good_scans(dataset: Path) -> list[Scan]:
             f"{nested[0].parent} may or may not hold good scans: put them all in one folder, or below train/good/"
         )
     distinct: dict[str, Scan] = {}
-    for path, reading in zip(paths, read_ahead(paths), strict=True):
+    for path, reading in zip(paths, read_ahead(paths, bits), strict=True):
         scan = _scan(path, reading.result())
         if (first := distinct.setdefault(scan.fingerprint, scan)) is not scan:
             _log.warning("Leaving out %s, a copy of %s", scan.path, first.path)
@@ -69,12 +69,12 @@ def geometry_of(scans: Sequence[Scan], options: Options) -> Geometry:
     return geometry
 
 
-def labelled_defects(folder: Path) -> list[Labelled]:
+def labelled_defects(folder: Path, bits: int | None = None) -> list[Labelled]:
     """Every image below `folder` that is neither a mask nor in a folder named `good`."""
     labelled = []
     for case in cases(folder, folder):
         if case.kind != GOOD:
-            pixels = _scan(case.path, read_scan(case.path)).pixels
+            pixels = _scan(case.path, read_scan(case.path, bits)).pixels
             mask = read_mask(case, pixels.shape)
             if mask is None:
                 raise FlawlineError(
@@ -113,7 +113,7 @@ def read_mask(case: Case, shape: Sequence[int]) -> Bools | None:
         return np.zeros(shape[:2], bool)
     if case.mask_path is None:
         return None
-    levels = np.atleast_3d(read_scan(case.mask_path)).max(axis=2)
+    levels = np.atleast_3d(read_scan(case.mask_path, bits=16)).max(axis=2)
     if levels.shape != tuple(shape[:2]):
         sizes = (f"{width}×{lines}" for lines, width in (levels.shape, shape[:2]))
         raise FlawlineError("{} is {} px, but its scan is {}".format(case.mask_path, *sizes))

@@ -54,13 +54,13 @@ def _plots(good: Sequence[float], defective: Sequence[float], threshold: float) 
     trade_off.set(title="The trade-off", xlabel="threshold", ylabel="%")
     for axes in (scores, trade_off):
         axes.axvline(threshold, color="black", linestyle="--", linewidth=1, label="threshold")
-        axes.legend(frameon=False)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False)
     return figure
 
 
 def _picture(inspector: Inspector, outcome: Outcome) -> str:
     """The plain scan and its overlay, round the true defect or else round the highest score."""
-    pixels = read_scan(outcome.case.path)
+    pixels = read_scan(outcome.case.path, inspector.info.bits)
     truth, result = read_mask(outcome.case, pixels.shape), outcome.result
     if truth is None or not truth.any():
         # Just under its own score, even a scan that passed shows what came closest.

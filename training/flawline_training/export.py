@@ -24,6 +24,7 @@ from flawline_engine.graph import (
     BORDER_PX,
     CELL_PX,
     MULTIPLE_PX,
+    NEARBY_CELLS,
     NETWORK,
     OUTLINE_PX,
     SCORE_TEMPERATURE,
@@ -83,9 +84,9 @@ def check_parity(
     threshold: float,
 ) -> None:
     """Refuse a graph that differs from the torch model anywhere on a full scan."""
-    engine = open_engine(Backend.OPENVINO_F32, specialise(graph, 1), geometry)
+    engine = open_engine(Backend.OPENVINO_F32, specialise(graph), geometry)
     with contextlib.closing(engine):
-        outputs = engine.run(scan[:, :, None], threshold)
+        outputs = engine.run(scan, threshold)
     heat, mask = run_in_torch(network, processing, scan, threshold)
     error = float(np.abs(outputs.heat - heat).max())
     overlap = iou(unpack_mask(outputs, scan.shape[1]), mask)
@@ -112,10 +113,12 @@ def run_in_torch(network: Network, processing: Processing, scan: Pixels, thresho
     rows, columns = math.ceil(lines / step), math.ceil(width / step)
     scores = (logits[0] / SCORE_TEMPERATURE if processing.lean else logits).sigmoid()
     kept = _kept(processing, lines, width, scores.shape[2:])
-    blurred = (_blur(scores * kept, processing) * kept)[0, :, top // step : top // step + rows, :columns]
+    padded = (_blur(scores * kept, processing) * kept)[0]
+    inside = np.s_[:, top // step : top // step + rows, :columns]
+    blurred = padded[inside]
     if not processing.lean:
         return functional.max_pool2d(blurred, CELL_PX, ceil_mode=True)[0].numpy(), (blurred[0] > threshold).numpy()
-    near = (functional.max_pool2d(blurred, 5, stride=1, padding=2)[0] > threshold).numpy()
+    near = (functional.max_pool2d(padded, 2 * NEARBY_CELLS + 1, stride=1, padding=NEARBY_CELLS)[inside][0] > threshold).numpy()
     outline = (functional.pixel_shuffle(logits[1], OUTLINE_PX)[0, 0, top : top + lines, :width] > 0).numpy()
     return blurred[0].numpy(), outline & near.repeat(step, axis=0).repeat(step, axis=1)[:lines, :width]
 

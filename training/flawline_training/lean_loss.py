@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flawline_engine.graph import CELL_PX, OUTLINE_PX
+from flawline_engine.graph import CELL_PX, NEARBY_CELLS, OUTLINE_PX
 from flawline_training.networks import Lean
 from flawline_training.windows import Batch
 
 _DEFECTIVE_PX = 6
 """A cell with fewer defective pixels only grazes a defect."""
 _WORST_CELLS = 3
-_OUTLINED_SQUARES = 32
+_OUTLINED_SQUARES = 64
 """For each window, on average."""
+_EDGE_ODDS = 4
 _MARGIN = 3.0
 """The logit asked of a defect at full contrast, so that strong defects score above faint ones."""
 _BEST = 1.5
@@ -29,7 +30,7 @@ def lean_loss(network: Lean, batch: Batch, device: torch.device) -> Tensor:
     near = functional.max_pool2d(counts, 3, stride=1, padding=1)[:, 0] > 0
     defective = counts[:, 0] >= _DEFECTIVE_PX
     finding = _finding_loss(network.find(features), defective & judged, ~near & judged, contrasts)
-    return finding + 2 * _outline_loss(network, image, features, labels, near)
+    return finding + 2 * _outline_loss(network, image, features, labels, judged)
 
 
 def _finding_loss(logits: Tensor, defective: Tensor, clean: Tensor, contrasts: Tensor) -> Tensor:
@@ -43,11 +44,15 @@ def _finding_loss(logits: Tensor, defective: Tensor, clean: Tensor, contrasts: T
     return missed.mean() + _BEST * best.mean() + alarms.mean() + alarms.topk(_WORST_CELLS).values.mean()
 
 
-def _outline_loss(network: Lean, image: Tensor, features: Tensor, labels: Tensor, near: Tensor) -> Tensor:
+def _outline_loss(network: Lean, image: Tensor, features: Tensor, labels: Tensor, judged: Tensor) -> Tensor:
     """Outlines are only ever read near a finding, so they are learnt from a sample of the squares there."""
-    near = near.repeat_interleave(2, dim=1).repeat_interleave(2, dim=2)
-    # A hairline is sampled more densely than a blot.
-    odds = near * near.sum(dim=(1, 2), keepdim=True).clamp(min=1) ** -0.5
+    cover = functional.avg_pool2d(labels.float(), OUTLINE_PX)
+    reach = (NEARBY_CELLS + 1) * CELL_PX // OUTLINE_PX
+    near = functional.max_pool2d(functional.max_pool2d(cover, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))[:, 0] > 0
+    edge = ((cover > 0) & (cover < 1))[:, 0]
+    # A hairline is sampled more densely than a blot, and a border most densely of all.
+    odds = (near + _EDGE_ODDS * edge) * near.sum(dim=(1, 2), keepdim=True).clamp(min=1) ** -0.5
+    odds *= judged.repeat_interleave(2, dim=1).repeat_interleave(2, dim=2)
     # Always as many squares, because each new size costs the CPU's matrix library a compilation.
     ladder = (odds.flatten() + 1e-9).cumsum(dim=0)
     picks = torch.searchsorted(ladder, ladder[-1] * torch.rand(_OUTLINED_SQUARES * len(near), device=near.device))

@@ -19,6 +19,11 @@ from flawline_engine.graph import (
 )
 
 
+_OUTLINE_WIDTH = 64
+_DETAIL_GAIN = 10
+"""Stands in for the batch norm that the outline head lacks: contrasts are about a tenth of the hints."""
+
+
 class Paper(nn.Sequential):
     """Table 1 of Prappacher et al. (2020). Its closing sigmoid is part of the post-processing."""
 
@@ -52,14 +57,18 @@ class Paper(nn.Sequential):
 class _MostlyContrast(nn.Module):
     """Brightness varies so much more than contrast that a free kernel learns faint marks very slowly."""
 
+    def __init__(self, gain: float) -> None:
+        super().__init__()
+        self._gain = gain
+
     def forward(self, kernel: Tensor) -> Tensor:
-        return kernel - 0.9 * kernel.mean(dim=(2, 3), keepdim=True)
+        return self._gain * (kernel - (1 - 0.1 / self._gain) * kernel.mean(dim=(2, 3), keepdim=True))
 
 
-def _stem(outputs: int) -> nn.Conv2d:
+def _stem(outputs: int, gain: float = 1) -> nn.Conv2d:
     """8 × 8 px round each square of 4 px."""
     stem = nn.Conv2d(1, outputs, OUTLINE_PX + 2 * BORDER_PX, OUTLINE_PX)
-    parametrize.register_parametrization(stem, "weight", _MostlyContrast())
+    parametrize.register_parametrization(stem, "weight", _MostlyContrast(gain))
     return stem
 
 
@@ -78,9 +87,6 @@ class Lean(nn.Module):
     Where a hairline runs is less sure than that it is there, so a pixel's probability would understate it.
     """
 
-    REACH_PX = 96
-    """No pixel further away than this changes a logit."""
-
     def __init__(self) -> None:
         super().__init__()
         self.down4 = _Layer(_stem(32))
@@ -88,9 +94,10 @@ class Lean(nn.Module):
         self.down16 = nn.Sequential(_layer(32, 64, stride=2), _layer(64, 64), _layer(64, 32))
         self.up8 = _layer(32, 32)
         self.find = nn.Conv2d(32, 1, 1)
-        self.detail = _stem(32)
-        self.hint = nn.Conv2d(32, 32, 1, bias=False)
-        self.outline = nn.Sequential(nn.ReLU(), nn.Conv2d(32, 32, 1), nn.ReLU(), nn.Conv2d(32, OUTLINE_PX**2, 1))
+        self.detail = _stem(_OUTLINE_WIDTH, _DETAIL_GAIN)
+        self.hint = nn.Conv2d(32, _OUTLINE_WIDTH, 1, bias=False)
+        hidden, logits = (nn.Conv2d(_OUTLINE_WIDTH, outputs, 1) for outputs in (_OUTLINE_WIDTH, OUTLINE_PX**2))
+        self.outline = nn.Sequential(nn.ReLU(), hidden, nn.ReLU(), logits)
 
     @staticmethod
     def normalise(grey: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class Options:
     px_per_mm: float | None = None
     full_turn: bool = False
     ignored: tuple[Band, ...] = ()
+    bits: int | None = None
 
     def __post_init__(self) -> None:
         low, high = MIN_DEFECT_RANGE_PX

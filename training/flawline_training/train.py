@@ -10,9 +10,9 @@ import torch
 
 from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
-from flawline.metadata import Calibration, Metadata
+from flawline.metadata import Calibration, Geometry, Metadata
 from flawline.scan import fingerprint
-from flawline_engine.graph import CELL_PX, Processing
+from flawline_engine.graph import BORDER_PX, MULTIPLE_PX, Processing
 from flawline_engine.model import Model
 from flawline_engine.plausibility import measure_exposure
 from flawline_engine.self_test import known_scan
@@ -59,16 +59,13 @@ def train(
     torch.manual_seed(options.seed)
     rng = np.random.default_rng(options.seed)
     geometry, exposure = geometry_of(scans, options), measure_exposure(scan.pixels for scan in scans)
+    processing = _processing(options, geometry)
     seen = set(start.metadata.trained_on if start else ())
     learnt, held_out = _split(rng, scans, seen)
     _log.info("Learning from %d good scans, and holding out %d to set the threshold", len(learnt), len(held_out))
     material = Material([scan.pixels for scan in learnt], defective, geometry, options.min_defect_px)
     network = _fit(material, options, rng, restore(start) if start else None, progress)
 
-    lean = options.architecture is Architecture.LEAN
-    # The paper's blur is what lets small marks pass. The lean network has learnt to, and its blur joins cells.
-    sigma_px = options.min_defect_px / (2.5 if lean else 5)
-    processing = Processing(lean, sigma_px, options.full_turn, options.ignored)
     graph = export(network, processing)
     typical = sorted(learnt, key=lambda scan: scan.pixels.mean())[len(learnt) // 2].pixels
     answer = make_known_answer(network, processing, geometry, typical, options.min_defect_px)
@@ -85,16 +82,26 @@ def train(
         exposure=exposure,
         known_answer=answer,
         min_defect_px=options.min_defect_px,
-        context_px=Lean.REACH_PX + CELL_PX * (len(processing.blur_kernel) // 2 + 2) if lean else None,
+        blur_px=processing.sigma_px,
+        bits=options.bits,
         trained_on=tuple(sorted(seen)),
         calibrated_on=tuple(scan.fingerprint for scan in held_out),
     )
     scored = [*held_out, *learnt]
     scores = score_scans(Model.create(graph, metadata), scored)
-    calibration = calibrate(scores[: len(held_out)], options.false_rejects)
+    calibration = calibrate(scores[: len(held_out)], options.false_rejects, answer)
     suspects = [(scan.path, score) for scan, score in zip(scored, scores, strict=True) if score > calibration.threshold]
     model = Model.create(graph, replace(metadata, calibration=calibration))
     return Trained(model, sorted(suspects, key=lambda suspect: -suspect[1]))
+
+
+def _processing(options: Options, geometry: Geometry) -> Processing:
+    lean = options.architecture is Architecture.LEAN
+    # The paper's blur is what lets small marks pass. The lean network has learnt to, and its blur joins cells.
+    processing = Processing(lean, options.min_defect_px / (2.5 if lean else 5), options.full_turn, options.ignored)
+    if options.full_turn and geometry.lines.min < (fewest := processing.top_lines + MULTIPLE_PX + BORDER_PX):
+        raise FlawlineError(f"--full-turn needs scans of well over {fewest} lines")
+    return processing
 
 
 def _split(rng: np.random.Generator, scans: Sequence[Scan], seen: set[str]) -> tuple[list[Scan], list[Scan]]:

@@ -1,6 +1,7 @@
 """The runtimes that can run a model. Each is imported only when it is used."""
 
 from enum import StrEnum
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 from flawline.errors import EngineError
@@ -24,7 +25,13 @@ class Backend(StrEnum):
     """Without bf16, even where the processor has it."""
 
 
-FASTEST_FIRST = Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA, Backend.OPENVINO, Backend.ONNXRUNTIME_CPU
+FASTEST_FIRST = (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA, Backend.OPENVINO, Backend.OPENVINO_F32, Backend.ONNXRUNTIME_CPU)
+
+
+def uses_gpu(backend: Backend) -> bool:
+    if backend is Backend.ONNXRUNTIME:
+        return any(metadata.distributions(name="onnxruntime-gpu"))
+    return backend in (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA)
 
 
 def open_engine(backend: Backend, graph: "onnx.ModelProto", geometry: "Geometry") -> "Engine":
@@ -40,12 +47,11 @@ def open_engine(backend: Backend, graph: "onnx.ModelProto", geometry: "Geometry"
 
                 return OpenVinoEngine(graph, geometry, force_f32=backend is Backend.OPENVINO_F32)
             case Backend.ONNXRUNTIME | Backend.ONNXRUNTIME_CUDA | Backend.ONNXRUNTIME_CPU:
-                from flawline_engine.backends.onnxruntime import OnnxRuntimeEngine, has_cuda
+                from flawline_engine.backends.onnxruntime import OnnxRuntimeEngine
 
-                cuda = has_cuda() if backend is Backend.ONNXRUNTIME else backend is Backend.ONNXRUNTIME_CUDA
-                return OnnxRuntimeEngine(graph, cuda=cuda)
+                return OnnxRuntimeEngine(graph, cuda=uses_gpu(backend))
             case Backend.AUTO:
                 raise ValueError("`auto` is a choice among backends: see Inspector.open")
     except ImportError as error:
-        extra = "gpu" if backend in (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA) else "onnxruntime"
+        extra = "gpu" if uses_gpu(backend) else "onnxruntime"
         raise EngineError(f"{error}: install Flawline with its `{extra}` extra") from error

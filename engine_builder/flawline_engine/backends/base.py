@@ -1,5 +1,6 @@
 """The contract that every backend keeps."""
 
+import math
 import queue
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from flawline.errors import EngineError
 from flawline.scan import Floats, Pixels
 from flawline_engine.graph import HEAT, MASK, OK, SCORE
 
@@ -22,23 +24,33 @@ class Outputs:
     ok: bool
     score: float
     mask: NDArray[np.uint8]
-    """(lines, width / 8): `np.packbits` along each line."""
+    """(lines, width / 8): `np.packbits` along each line. Empty if the graph has no mask."""
     heat: Floats
     """(lines / 8, width / 8)"""
 
     @classmethod
     def copied_from(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(bool(arrays[OK][0]), float(arrays[SCORE][0]), arrays[MASK].copy(), arrays[HEAT].copy())
+        mask = arrays[MASK].copy() if MASK in arrays else np.zeros((0, 0), np.uint8)
+        return cls(bool(arrays[OK][0]), float(arrays[SCORE][0]), mask, arrays[HEAT].copy())
+
+    def checked(self, threshold: float) -> Self:
+        """The verdict, the score and the heat map are three views of one answer. A failing engine splits them."""
+        peak = float(self.heat.max())
+        if not math.isfinite(self.score) or not math.isfinite(peak):
+            raise EngineError("the engine returned a score that is not a number")
+        if self.ok != (self.score <= np.float32(threshold)) or peak != self.score:
+            raise EngineError(f"the engine contradicts itself: ok={self.ok}, score {self.score}, highest cell {peak}")
+        return self
 
 
 class Engine(Protocol):
-    """One graph, compiled for grey or for colour scans. Every failure is an EngineError."""
+    """One compiled graph. Every failure is an EngineError."""
 
     device: str
     precision: str
 
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
-        """`pixels` is (lines, width, channels), in any memory layout. Any number of threads may call."""
+        """`pixels` is (lines, width), in any memory layout. Any number of threads may call."""
 
     def close(self) -> None:
         """Release everything. No `run` may be in progress."""

@@ -8,22 +8,18 @@ from flawline.errors import EngineError
 from flawline.scan import Pixels
 from flawline_engine.backends.base import Outputs
 from flawline_engine.builder import floats
-from flawline_engine.graph import OUTPUTS, PIXELS, THRESHOLD
+from flawline_engine.graph import PIXELS, THRESHOLD
 from flawline_engine.precision import to_fp16
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
-def has_cuda() -> bool:
-    """Whether the installed wheel was built for CUDA. It says so even on a machine with no GPU."""
-    return _CUDA in ort.get_available_providers()
-
-
 class OnnxRuntimeEngine:
     def __init__(self, graph: onnx.ModelProto, *, cuda: bool) -> None:
-        if cuda and not has_cuda():
+        if cuda and _CUDA not in ort.get_available_providers():
             raise EngineError("onnxruntime-gpu is not installed: install Flawline with its `gpu` extra")
         self.device, self.precision = ("CUDA", "fp16") if cuda else ("CPU", "f32")
+        self._outputs = [output.name for output in graph.graph.output]
         provider = _CUDA if cuda else _CPU
         options = ort.SessionOptions()
         # Spinning threads would take the cores that receive the next scan.
@@ -42,15 +38,15 @@ class OnnxRuntimeEngine:
 
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
         # A binding holds only addresses, so the arrays need names that outlive the run.
-        inputs = {PIXELS: np.ascontiguousarray(pixels), THRESHOLD: floats([threshold])}
+        inputs = {PIXELS: np.ascontiguousarray(pixels)[:, :, None], THRESHOLD: floats([threshold])}
         try:
             binding = self._session.io_binding()
             for name, array in inputs.items():
                 binding.bind_cpu_input(name, array)
-            for name in OUTPUTS:
+            for name in self._outputs:
                 binding.bind_output(name, self.device.lower())
             self._session.run_with_iobinding(binding)
-            return Outputs.copied_from(dict(zip(OUTPUTS, binding.copy_outputs_to_cpu(), strict=True)))
+            return Outputs.copied_from(dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True)))
         except Exception as error:
             raise EngineError(f"ONNX Runtime failed: {error}") from error
 

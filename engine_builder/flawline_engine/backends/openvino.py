@@ -11,14 +11,15 @@ from flawline.metadata import Geometry
 from flawline.scan import Pixels
 from flawline_engine.backends.base import Outputs, Pool
 from flawline_engine.builder import floats
-from flawline_engine.graph import OUTPUTS, PIXELS, THRESHOLD
+from flawline_engine.graph import PIXELS, THRESHOLD
 
 
 class OpenVinoEngine:
-    """The model's typical size gets code compiled for exactly that size. Other sizes share general code."""
+    """The typical size gets code compiled for exactly that size. Other sizes share general code."""
 
     def __init__(self, graph: onnx.ModelProto, geometry: Geometry, *, force_f32: bool) -> None:
         self._data = graph.SerializeToString()
+        self._outputs = [output.name for output in graph.graph.output]
         self._typical = geometry.lines.typical, geometry.width.typical
         self._requests: dict[bool, Pool[ov.InferRequest]] = {}
         self._compiling = threading.Lock()
@@ -34,9 +35,9 @@ class OpenVinoEngine:
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
         try:
             with self._pool(pixels.shape).borrow() as request:
-                inputs = {PIXELS: np.ascontiguousarray(pixels), THRESHOLD: floats([threshold])}
+                inputs = {PIXELS: np.ascontiguousarray(pixels)[:, :, None], THRESHOLD: floats([threshold])}
                 arrays = request.infer(inputs, share_inputs=True, share_outputs=True)
-                return Outputs.copied_from({name: arrays[name] for name in OUTPUTS})
+                return Outputs.copied_from({name: arrays[name] for name in self._outputs})
         except RuntimeError as error:
             raise EngineError(f"OpenVINO failed: {error}") from error
 
@@ -44,12 +45,12 @@ class OpenVinoEngine:
         self._requests.clear()
 
     def _pool(self, shape: tuple[int, ...]) -> "Pool[ov.InferRequest]":
-        typical = shape[:2] == self._typical
+        typical = shape == self._typical
         with self._compiling:
             if typical not in self._requests:
                 model = self._core.read_model(self._data)
                 if typical:
-                    model.reshape({PIXELS: list(shape)})
+                    model.reshape({PIXELS: [*shape, 1]})
                 options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self.precision}
                 self._requests[typical] = Pool(self._core.compile_model(model, "CPU", options).create_infer_request)
             return self._requests[typical]

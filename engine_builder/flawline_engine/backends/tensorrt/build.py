@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import onnx
-
 from flawline.errors import EngineError
 from flawline.metadata import Geometry
 from flawline_engine.backends.tensorrt.library import checked, logger
@@ -15,7 +13,7 @@ Shape = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """Everything but the graph that shapes a plan. The shapes are (lines, width, channels)."""
+    """Everything but the graph that shapes a plan. The shapes are (lines, width, 1)."""
 
     smallest: Shape
     typical: Shape
@@ -23,14 +21,9 @@ class BuildOptions:
     optimisation_level: int = 3
 
     @classmethod
-    def covering(cls, graph: onnx.ModelProto, geometry: Geometry) -> Self:
-        channels = graph.graph.input[0].type.tensor_type.shape.dim[2].dim_value
+    def covering(cls, geometry: Geometry) -> Self:
         lines, width = geometry.lines, geometry.width
-        return cls(
-            (lines.min, width.min, channels),
-            (lines.typical, width.typical, channels),
-            (lines.max, width.max, channels),
-        )
+        return cls((lines.min, width.min, 1), (lines.typical, width.typical, 1), (lines.max, width.max, 1))
 
 
 def build_plan(trt: Any, graph: bytes, options: BuildOptions) -> bytes:

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from flawline.scan import Pixels
 from flawline_engine.backends.base import Outputs
 from flawline_engine.backends.tensorrt import cuda
 from flawline_engine.backends.tensorrt.library import checked
-from flawline_engine.graph import HEAT, MASK, OK, OUTPUTS, PIXELS, SCORE, THRESHOLD, output_shapes
+from flawline_engine.graph import HEAT, MASK, OK, PIXELS, SCORE, THRESHOLD, output_shapes
 
 _log = logging.getLogger(__name__)
 _DTYPES = {
@@ -37,14 +38,11 @@ class _Buffer:
     device: int
 
 
-def _shapes(pixels_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    return {PIXELS: pixels_shape, THRESHOLD: (1,), **output_shapes(*pixels_shape[:2])}
-
-
 class Context:
     """Used by one thread at a time, which has made the device current."""
 
-    def __init__(self, engine: Any, largest: tuple[int, ...]) -> None:
+    def __init__(self, engine: Any, outputs: Sequence[str], largest: tuple[int, ...]) -> None:
+        self._outputs = outputs
         self._graph: Any = None
         self._views: dict[str, NDArray[Any]] = {}
         self._runs_at_shape = 0
@@ -52,7 +50,7 @@ class Context:
         with ExitStack() as stack:
             self._stream = cuda.call("cudaStreamCreateWithFlags", cuda.runtime.cudaStreamNonBlocking)
             stack.callback(_release, "cudaStreamDestroy", self._stream)
-            self._buffers = {name: _allocate(stack, name, shape) for name, shape in _shapes(largest).items()}
+            self._buffers = {name: _allocate(stack, name, shape) for name, shape in self._shapes(largest).items()}
             self._context = checked(engine.create_execution_context(), "create an execution context")
             stack.callback(delattr, self, "_context")
             for name, buffer in self._buffers.items():
@@ -84,12 +82,16 @@ class Context:
     def close(self) -> None:
         self._resources.close()
 
+    def _shapes(self, pixels_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        outputs = output_shapes(*pixels_shape[:2])
+        return {PIXELS: pixels_shape, THRESHOLD: (1,), **{name: outputs[name] for name in self._outputs}}
+
     def _reshape(self, shape: tuple[int, ...]) -> None:
         self._drop_graph()
         self._runs_at_shape = 0
         checked(self._context.set_input_shape(PIXELS, shape), f"take a scan of shape {shape}")
-        shapes = _shapes(shape)
-        for name in OUTPUTS:
+        shapes = self._shapes(shape)
+        for name in self._outputs:
             if (actual := tuple(self._context.get_tensor_shape(name))) != shapes[name]:
                 raise EngineError(f"TensorRT gives {name} the shape {actual}, expected {shapes[name]}")
         self._views = {name: self._buffers[name].host[: math.prod(s)].reshape(s) for name, s in shapes.items()}
@@ -102,7 +104,7 @@ class Context:
         # An execution that does nothing must not leave the previous part's score behind.
         cuda.call("cudaMemsetAsync", self._buffers[SCORE].device, _NAN_BYTE, 4, self._stream)
         checked(self._context.execute_async_v3(int(self._stream)), "start the engine")
-        for name in OUTPUTS:
+        for name in self._outputs:
             view, device = self._views[name], self._buffers[name].device
             self._copy(view.ctypes.data, device, view.nbytes, kinds.cudaMemcpyDeviceToHost)
 

@@ -17,7 +17,7 @@ class TensorRtEngine:
         gpu = cuda.describe_gpu()
         trt = library.load()
         self.device, self.precision = f"{gpu}, {trt.__name__} {trt.__version__}", "fp16"
-        data, options = to_fp16(graph).SerializeToString(), BuildOptions.covering(graph, geometry)
+        data, options = to_fp16(graph).SerializeToString(), BuildOptions.covering(geometry)
         cuda.call("cudaSetDevice", cuda.DEVICE)
         try:
             self._runtime = trt.Runtime(library.logger(trt))
@@ -29,13 +29,14 @@ class TensorRtEngine:
             self._runtime.deserialize_cuda_engine,
             lambda: build_plan(trt, data, options),
         )
-        self._contexts = Pool(lambda: Context(self._engine, options.largest), Context.close)
+        outputs = [output.name for output in graph.graph.output]
+        self._contexts = Pool(lambda: Context(self._engine, outputs, options.largest), Context.close)
 
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
         # The current device belongs to the thread.
         cuda.call("cudaSetDevice", cuda.DEVICE)
         with self._contexts.borrow() as context:
-            return context.run(pixels, threshold)
+            return context.run(pixels[:, :, None], threshold)
 
     def close(self) -> None:
         """Each object must go before the one that made it."""

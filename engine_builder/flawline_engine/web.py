@@ -1,0 +1,88 @@
+"""Inspecting an endless web, such as foil or strip steel, in constant memory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from flawline.errors import Cause, PartError
+from flawline.metadata import MIN_SIDE_PX
+from flawline.result import Result, Section
+from flawline.scan import Pixels, Strip
+from flawline_engine.assembly import StripOrder
+from flawline_engine.backends.base import Outputs
+from flawline_engine.graph import MULTIPLE_PX, Processing
+from flawline_engine.inspector import Inspection, Inspector
+from flawline_engine.plausibility import Survey, check_lines
+from flawline_engine.sweep import LONG_LINES, Sweep
+
+LONGEST_DEFECT_LINES = 4096
+"""One that goes on for longer may be reported in pieces."""
+_STEP_LINES = 256
+_CAPACITY_LINES = LONGEST_DEFECT_LINES + 2 * LONG_LINES
+
+
+class Web:
+    """Sections follow one another without a gap, and end between defects. One thread at a time may call."""
+
+    def __init__(self, inspector: Inspector, web_id: str) -> None:
+        if not inspector.segmenter.tileable:
+            message = f"{inspector.info.name} needs whole scans: a web takes a lean model that ignores no lines"
+            raise PartError(Cause.UNKNOWN_MODEL, message)
+        self._inspector, self._id, self._order = inspector, web_id, StripOrder(inspector.info.geometry)
+        self._context = Processing.of(inspector.model.metadata).context_lines(outline=True)
+        self._buffer: Pixels = np.zeros((0, 0), np.uint8)
+        self._sweep: Sweep | None = None
+        # The web's line that the buffer starts with, and how many lines it holds.
+        self._origin = self._held = 0
+        self.reported = 0
+        """The lines that sections have covered."""
+
+    def add(self, strip: Strip) -> Iterator[Section]:
+        """After a PartError, the web cannot go on."""
+        self._order.accept(strip)
+        if not len(strip.pixels):
+            return
+        grey = strip.grey()
+        if self._sweep is None:
+            self._buffer = np.empty((_CAPACITY_LINES, grey.shape[1]), np.uint8)
+            self._sweep = self._inspector.segmenter.sweep(self._buffer.shape, self._inspector.info.threshold, wraps=False)
+        for top in range(0, len(grey), LONG_LINES):
+            lines = grey[top : top + LONG_LINES]
+            self._buffer[self._held : self._held + len(lines)] = lines
+            self._held += len(lines)
+            while self._sweep.ready_lines(self._held) >= _STEP_LINES:
+                self._sweep.advance(self._buffer[: self._held])
+                yield from self._cut(self._sweep)
+
+    def end(self) -> Section:
+        if self._sweep is None or self._order.lines < MIN_SIDE_PX:
+            raise PartError(Cause.SCAN_SIZE, f"the web has {self._order.lines} lines: it needs {MIN_SIDE_PX}")
+        self._sweep.finish(self._buffer[: self._held])
+        return self._section(self._sweep.outputs(self.reported - self._origin, self._held))
+
+    def _cut(self, sweep: Sweep) -> Iterator[Section]:
+        start, busy = self.reported - self._origin, sweep.settled_blocks()
+        stop = MULTIPLE_PX * (int(np.flatnonzero(~busy).max(initial=-1)) + 1)
+        if MULTIPLE_PX * len(busy) - max(start, stop) > LONGEST_DEFECT_LINES:
+            stop = MULTIPLE_PX * len(busy)
+        if stop > start:
+            yield self._section(sweep.outputs(start, stop))
+            dropped = max(stop - self._context, 0)
+            sweep.forget(dropped)
+            self._buffer[: self._held - dropped] = self._buffer[dropped : self._held]
+            self._origin, self._held = self._origin + dropped, self._held - dropped
+
+    def _section(self, outputs: Outputs) -> Section:
+        first, lines = self.reported, len(outputs.mask)
+        self.reported += lines
+        # With the lines before it, so that a fault is seen even where a cut divides it.
+        around = self._buffer[: min(max(self.reported - self._origin, MIN_SIDE_PX), self._held)]
+        survey = Survey(len(around)).extend(around)
+        try:
+            check_lines(survey, self._inspector.model.metadata.exposure, self._origin)
+            result = Inspection(self._inspector, self._id).conclude(outputs, survey, (lines, around.shape[1]), wraps=False)
+        except PartError as error:
+            return Section(first, lines, Result.failed(self._id, error, self._inspector.info))
+        defects = tuple(replace(defect, y=first + defect.y) for defect in result.defects)
+        return Section(first, lines, replace(result, defects=defects, timings_ms={}))
