@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Self
@@ -87,6 +87,17 @@ class Result:
             model=model.name if model else "",
             model_sha256=model.sha256 if model else "",
             backend=model.backend if model else "",
+        )
+
+    def overruled(self, error: PartError) -> Self:
+        """The ERROR that takes this result's place."""
+        return replace(
+            self.failed(self.part_id, error),
+            model=self.model,
+            model_sha256=self.model_sha256,
+            backend=self.backend,
+            timings_ms=self.timings_ms,
+            deadline_ms=self.deadline_ms,
         )
 
     @cached_property

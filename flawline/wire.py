@@ -29,7 +29,7 @@ def encode_strip(strip: Strip, message: pb.Strip) -> None:
     message.width = strip.pixels.shape[1]
     message.pixel_format = _FORMATS[strip.pixel_format]
     message.first_line = strip.first_line
-    message.pixels = strip.pixels.tobytes()
+    message.pixels = strip.pixels.astype(_dtype(strip.pixel_format), copy=False).tobytes()
 
 
 def decode_strip(message: pb.Strip) -> Strip:
@@ -39,8 +39,8 @@ def decode_strip(message: pb.Strip) -> Strip:
     pixel_format = _FORMAT_OF.get(message.pixel_format)
     if pixel_format is None:
         raise _malformed(f"pixel_format is {message.pixel_format}: set it to one of {', '.join(PixelFormat)}")
-    channels = pixel_format.channels
-    line_bytes = width * channels
+    channels, dtype = pixel_format.channels, _dtype(pixel_format)
+    line_bytes = width * channels * dtype.itemsize
     stride = message.row_stride or line_bytes
     if not width:
         raise _malformed("width is 0: set it to the number of pixels in a line")
@@ -52,8 +52,12 @@ def decode_strip(message: pb.Strip) -> Strip:
             "check width, pixel_format and row_stride"
         )
     shape = -(-len(data) // stride), width, channels
-    pixels = np.ndarray(shape, np.uint8, data, strides=(stride, channels, 1))
+    pixels = np.ndarray(shape, dtype, data, strides=(stride, channels * dtype.itemsize, 1))
     return Strip(message.first_line, pixel_format, pixels[:, :, 0] if channels == 1 else pixels)
+
+
+def _dtype(pixel_format: PixelFormat) -> np.dtype[np.generic]:
+    return np.dtype("u1" if pixel_format.bits == 8 else "<u2")
 
 
 def _malformed(message: str) -> PartError:
@@ -73,6 +77,7 @@ def encode_result(result: Result) -> pb.Result:
         model_sha256=result.model_sha256,
         backend=result.backend,
         timings_ms=result.timings_ms,
+        deadline_ms=result.deadline_ms,
     )
     for defect in result.defects:
         message.defects.add(**vars(defect))
@@ -103,6 +108,7 @@ def decode_result(message: pb.Result) -> Result:
         model_sha256=message.model_sha256,
         backend=message.backend,
         timings_ms=dict(message.timings_ms),
+        deadline_ms=message.deadline_ms or None,
     )
 
 
@@ -121,4 +127,6 @@ def encode_model(info: ModelInfo) -> pb.Model:
 def decode_model(m: pb.Model) -> ModelInfo:
     width, lines = (Extent(extent.min, extent.typical, extent.max) for extent in (m.width, m.lines))
     geometry = Geometry(width, lines, m.full_turn, m.px_per_mm or None)
-    return ModelInfo(m.name, m.sha256, m.backend, m.device, m.precision, m.architecture, m.threshold, geometry)
+    return ModelInfo(
+        m.name, m.sha256, m.backend, m.device, m.precision, m.architecture, m.threshold, geometry, m.bits or None
+    )

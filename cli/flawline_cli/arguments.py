@@ -22,6 +22,13 @@ BitsOption = Annotated[
     int | None, typer.Option(min=9, max=16, help="How many bits of 16-bit files are used. The model remembers it.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DEFAULT_JOURNAL = Path("flawline-journal")
+JournalOption = Annotated[Path, typer.Option(metavar="DIR", envvar="FLAWLINE_JOURNAL", help="The journal's folder.")]
+TlsCaOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The authority that must have signed the other end's certificate.")
+]
+TlsCertOption = Annotated[Path | None, typer.Option(metavar="FILE", help="This end's certificate, as PEM.")]
+TlsKeyOption = Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")]
 
 
 def check_writable(path: Path) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +13,18 @@ import typer
 from flawline.errors import FlawlineError, PartError
 from flawline.result import Result, Verdict
 from flawline.scan import Pixels
-from flawline_cli.arguments import MODEL_HELP, BackendOption, JsonOption, ThresholdOption
+from flawline.tls import Tls
+from flawline_cli.arguments import (
+    MODEL_HELP,
+    BackendOption,
+    BitsOption,
+    JsonOption,
+    ThresholdOption,
+    TlsCaOption,
+    TlsCertOption,
+    TlsKeyOption,
+)
+from flawline_cli.terminal import printable
 from flawline_engine.backends import Backend
 
 _EXIT_CODES = {Verdict.OK: 0, Verdict.NOK: 1, Verdict.ERROR: 2}
@@ -30,6 +41,10 @@ def inspect(
     overlays: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME_overlay.jpg for each scan.")] = None,
     backend: BackendOption = Backend.AUTO,
     threshold: ThresholdOption = None,
+    bits: BitsOption = None,
+    tls_ca: TlsCaOption = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
 ) -> None:
     """Judge scans. Exits with 0 if all are OK, 1 if any is NOK, and 2 on any error."""
     from flawline.allocator import keep_freed_memory
@@ -39,8 +54,9 @@ def inspect(
     files = [file for path in paths for file in _files(path)]
     names = _output_names(files) if masks or overlays else [Path()] * len(files)
     code = 0
-    with _judge(model, server, backend, threshold) as judge:
-        for file, name, reading in zip(files, names, read_ahead([Path(file) for file in files]), strict=True):
+    with _judge(model, server, backend, threshold, Tls.if_any(tls_ca, tls_cert, tls_key)) as (judge, remembered):
+        readings = read_ahead([Path(file) for file in files], bits or remembered)
+        for file, name, reading in zip(files, names, readings, strict=True):
             try:
                 pixels = reading.result()
             except PartError as error:
@@ -55,21 +71,26 @@ def inspect(
 
 @contextmanager
 def _judge(
-    model: str | None, server: str | None, backend: Backend, threshold: float | None
-) -> Iterator[Callable[[Pixels, str], Result]]:
+    model: str | None, server: str | None, backend: Backend, threshold: float | None, tls: Tls | None
+) -> Iterator[tuple[Callable[[Pixels, str], Result], int | None]]:
+    """Yields the function that judges a scan, and the bit depth that the model remembers."""
     if server:
         from flawline_client import Client
 
         if threshold is not None or backend is not Backend.AUTO:
             raise FlawlineError("the server sets its own --threshold and --backend")
-        with Client(server, model=model or "") as client:
-            yield client.inspect
+        with Client(server, model=model or "", tls=tls) as client:
+            infos = []
+            # Then each file gets its own ERROR.
+            with suppress(FlawlineError):
+                infos = client.models()
+            yield client.inspect, next((info.bits for info in infos if model in (None, info.name)), None)
     elif model:
         from flawline_engine.inspector import Inspector
         from flawline_engine.model import Model
 
         with Inspector.open(Model.load(model), backend, threshold) as inspector:
-            yield inspector.inspect
+            yield inspector.inspect, inspector.info.bits
     else:
         raise FlawlineError("give --model MODEL or --server HOST:PORT")
 
@@ -126,5 +147,4 @@ def _as_text(file: str, result: Result) -> str:
         line += f"  {first.width}×{first.height} px at ({first.x}, {first.y})" + (
             f" and {others} more" if others else ""
         )
-    # A file's name must not start a line of its own, or steer the terminal.
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+    return printable(line)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import inspecting, measuring, serving, training
+from flawline_cli import inspecting, journal, measuring, serving, training
 
 EXIT_ERROR = 2
 _EXTRAS = {
@@ -28,6 +28,7 @@ for command in (
     serving.serve,
     inspecting.inspect,
     serving.models,
+    journal.journal,
     measuring.bench,
 ):
     app.command()(command)

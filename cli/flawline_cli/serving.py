@@ -8,8 +8,20 @@ from typing import Annotated
 import typer
 
 from flawline.errors import FlawlineError
-from flawline.scan import DEFAULT_ADDRESS
-from flawline_cli.arguments import MODEL_HELP, BackendOption, JsonOption, ModelArgument, ThresholdOption
+from flawline.scan import CYCLE_S, DEFAULT_ADDRESS
+from flawline.tls import Tls
+from flawline_cli.arguments import (
+    DEFAULT_JOURNAL,
+    MODEL_HELP,
+    BackendOption,
+    JournalOption,
+    JsonOption,
+    ModelArgument,
+    ThresholdOption,
+    TlsCaOption,
+    TlsCertOption,
+    TlsKeyOption,
+)
 from flawline_cli.terminal import print_table
 from flawline_engine.backends import Backend
 
@@ -19,23 +31,24 @@ def build(
     backend: BackendOption = Backend.AUTO,
     fp16_onnx: Annotated[
         Path | None,
-        typer.Option(help="Write the graph that TensorRT is given for grey scans. Needs no GPU."),
+        typer.Option(help="Only write the graph that TensorRT is given. Needs no GPU."),
     ] = None,
 ) -> None:
     """Build and self-test a model's engines, and fill TensorRT's cache so that `serve` starts at once."""
     from flawline.atomic import write_atomically
-    from flawline_engine.graph import specialise
-    from flawline_engine.inspector import COLOUR, GREY, Inspector
+    from flawline_engine.inspector import Inspector
     from flawline_engine.model import Model
     from flawline_engine.precision import to_fp16
+    from flawline_engine.segmenter import whole_scan_graph
 
     loaded = Model.load(model)
     if fp16_onnx:
         if fp16_onnx.exists() and fp16_onnx.read_bytes() == loaded.data:
             raise FlawlineError(f"{fp16_onnx} is the model itself: choose another name for the FP16 graph")
-        write_atomically(fp16_onnx, to_fp16(specialise(loaded.proto, GREY)).SerializeToString())
+        write_atomically(fp16_onnx, to_fp16(whole_scan_graph(loaded)).SerializeToString())
         print(f"Wrote {fp16_onnx}")
-    with Inspector.open(loaded, backend, warm=(GREY, COLOUR)) as inspector:
+        return
+    with Inspector.open(loaded, backend) as inspector:
         print(f"{loaded.name} passed its self-test on {inspector.info.backend}")
 
 
@@ -47,29 +60,60 @@ def serve(
     ] = DEFAULT_ADDRESS,
     metrics: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Prometheus.")] = "127.0.0.1:9464",
     threshold: ThresholdOption = None,
+    deadline_ms: Annotated[int, typer.Option(min=1, help="From a part's last line. Later is an ERROR.")] = round(
+        1000 * CYCLE_S
+    ),
+    strip_timeout_ms: Annotated[int, typer.Option(min=1, help="The longest pause between a part's strips.")] = 2000,
+    known_scans: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Scans in ok/ and nok/ that a model must get right to serve.")
+    ] = None,
+    journal: JournalOption = DEFAULT_JOURNAL,
+    no_journal: Annotated[bool, typer.Option("--no-journal", help="Record nothing.")] = False,
+    journal_quota_mb: Annotated[int, typer.Option(min=0, help="For kept scans. The oldest make room.")] = 5000,
+    keep_good_every: Annotated[int, typer.Option(min=0, help="Keep one OK scan in so many. 0 keeps none.")] = 100,
+    tls_ca: TlsCaOption = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
+    insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
 ) -> None:
-    """Inspect scans over gRPC until interrupted."""
-    from flawline_engine.model import Model
+    """Inspect scans over gRPC until interrupted. Replace a model's file to swap it."""
     from flawline_server import server
     from flawline_server.address import Address
+    from flawline_server.settings import Settings
 
-    def announce(actual: server.Settings) -> None:
+    def announce(actual: Settings) -> None:
         print(f"Ready on {actual.listen}, with metrics at http://{actual.metrics}/metrics", flush=True)
 
     if threshold is not None and len(models) > 1:
         raise FlawlineError("--threshold suits one model only: give each its own with `flawline calibrate`")
-    settings = server.Settings(Address.parse(listen), Address.parse(metrics), backend, threshold)
-    server.serve([Model.load(model) for model in models], settings, announce)
+    settings = Settings(
+        listen=Address.parse(listen),
+        metrics=Address.parse(metrics),
+        backend=backend,
+        threshold=threshold,
+        deadline_ms=deadline_ms,
+        strip_timeout_ms=strip_timeout_ms,
+        known_scans=known_scans,
+        journal=None if no_journal else journal,
+        journal_quota_mb=journal_quota_mb,
+        keep_good_every=keep_good_every,
+        tls=Tls.if_any(tls_ca, tls_cert, tls_key),
+        insecure=insecure,
+    )
+    server.serve(models, settings, announce)
 
 
 def models(
     server: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server to ask.")] = DEFAULT_ADDRESS,
     as_json: JsonOption = False,
+    tls_ca: TlsCaOption = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
 ) -> None:
     """List the models of a running server."""
     from flawline_client import Client
 
-    with Client(server) as client:
+    with Client(server, tls=Tls.if_any(tls_ca, tls_cert, tls_key)) as client:
         infos = client.models()
     if as_json:
         print("\n".join(json.dumps(asdict(info)) for info in infos))

@@ -19,11 +19,16 @@ def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(task, completed=share)
 
 
+def printable(text: str) -> str:
+    """A name or an id must not start a line of its own, or steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def print_table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
     """The first row is the header. The columns after `text_columns` hold numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(rows[0]):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows[1:]:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,3 +1,5 @@
 import onnx
+
+
 def fold_resizes(network: onnx.GraphProto) -> onnx.GraphProto:
     return network

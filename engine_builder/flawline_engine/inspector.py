@@ -94,6 +94,7 @@ class Inspection:
         self._timings_ms = dict.fromkeys(("check", "engine", "defects"), 0.0)
         self._error: PartError | None = None
         self._working = threading.Lock()
+        self._finished = False
 
     def is_due(self, pixels: Pixels) -> bool:
         """Whether enough has arrived for `advance` to be worth its overhead."""
@@ -105,6 +106,8 @@ class Inspection:
     def advance(self, pixels: Pixels) -> None:
         """Do one tile's share of the work. A failure is kept for `finish`."""
         with self._working:
+            if self._finished:
+                return
             try:
                 with self._timing("check"):
                     self._survey.extend(pixels)
@@ -115,6 +118,7 @@ class Inspection:
 
     def finish(self, pixels: Pixels) -> Result:
         with self._working:
+            self._finished = True
             try:
                 if self._error:
                     raise self._error

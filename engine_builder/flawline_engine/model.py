@@ -34,7 +34,7 @@ class Model:
     @classmethod
     def load(cls, source: str | Path) -> Self:
         """Read a file, or the shipped model for the word `demo`."""
-        path = Path(str(resources.files("flawline") / "models/demo.onnx") if source == DEMO else source)
+        path = model_path(source)
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ModelError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -76,11 +76,18 @@ class Model:
         write_atomically(path, self.data)
 
 
+def model_path(source: str | Path) -> Path:
+    return Path(str(resources.files("flawline") / "models/demo.onnx") if source == DEMO else source)
+
+
 def _checksum(graph: onnx.GraphProto, metadata_json: str) -> str:
     """Over the values rather than the graph's encoding, which protobuf does not promise to keep."""
     digest = hashlib.sha256(metadata_json.encode())
     for tensor in graph.initializer:
-        digest.update(tensor.raw_data)
+        digest.update(repr((tensor.name, tensor.data_type, list(tensor.dims))).encode() + tensor.raw_data)
+    for node in graph.node:
+        attributes = [(a.name, a.i, a.f, a.s, list(a.ints), list(a.floats)) for a in node.attribute]
+        digest.update(repr((node.op_type, list(node.input), list(node.output), attributes)).encode())
     return digest.hexdigest()
 
 

@@ -48,7 +48,9 @@ class Survey:
 
     def blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
         """Level, clipped share, change and travel, for every run of _BLOCK_LINES lines."""
-        level, clipped, change, far = _running_mean(np.einsum("ijk->ji", self._figures[:, : self._lines]) / _ZONES, _BLOCK_LINES).T
+        level, clipped, change, far = _running_mean(
+            np.einsum("ijk->ji", self._figures[:, : self._lines]) / _ZONES, _BLOCK_LINES
+        ).T
         return level, clipped, change, far / (change + 1e-6) - 1
 
     def zones(self) -> tuple[Floats, Floats]:
@@ -104,7 +106,9 @@ def check_lines(survey: Survey, exposure: Exposure, first_line: int = 0) -> None
         if wrong.any():
             line = int(wrong.argmax())
             levels = f"grey level {level[line]:.0f}; {exposure.darkest:.0f} to {exposure.brightest:.0f} in training"
-            raise PartError(Cause.IMPLAUSIBLE_SCAN, f"from line {first_line + line}, the scan {problem} ({levels}): {advice}")
+            raise PartError(
+                Cause.IMPLAUSIBLE_SCAN, f"from line {first_line + line}, the scan {problem} ({levels}): {advice}"
+            )
     if not exposure.repeats and (copy := survey.repeat()) is not None:
         message = f"from line {first_line + copy}, the scan repeats the strip before: check the frame grabber"
         raise PartError(Cause.INCOMPLETE_SCAN, message)
@@ -115,7 +119,10 @@ def check_zones(survey: Survey, exposure: Exposure) -> None:
     level, change = survey.zones()
     for wrong, problem in (
         (level < _DIMMEST * np.array(exposure.zone_levels), "is too dark: check the lamp and the lens"),
-        (change < _FLATTEST * np.array(exposure.zone_changes), "shows no texture: check for saturation or a covered lens"),
+        (
+            change < _FLATTEST * np.array(exposure.zone_changes),
+            "shows no texture: check for saturation or a covered lens",
+        ),
     ):
         if wrong.any():
             raise PartError(Cause.IMPLAUSIBLE_SCAN, f"eighth {wrong.argmax() + 1} of the scan's width {problem}")

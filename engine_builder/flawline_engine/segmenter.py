@@ -35,7 +35,7 @@ class Segmenter:
         self._passes: tuple[Pass, Pass] | None = None
         self._opening = threading.Lock()
         with ExitStack() as self._engines:
-            self._whole = self._open_passes()[0].engine if self.tiled else self._open_whole()
+            self._whole = self.passes()[0].engine if self.tiled else self._open_whole()
             self.device, self.precision = self._whole.device, self._whole.precision
             # The second run takes the path that parts will take, a CUDA graph included.
             self.self_test()
@@ -50,7 +50,7 @@ class Segmenter:
         return self._whole.run(scan, threshold)
 
     def sweep(self, shape: tuple[int, int], threshold: float, *, wraps: bool) -> Sweep:
-        return Sweep(*self._open_passes(), shape, threshold, wraps=wraps)
+        return Sweep(*self.passes(), shape, threshold, wraps=wraps)
 
     def self_test(self) -> None:
         self_test(self.segment, self._model.metadata.known_answer, self._geometry)
@@ -61,14 +61,20 @@ class Segmenter:
     def _open_whole(self) -> Engine:
         if self._processing.lean or uses_gpu(self._backend):
             return self._open(whole_scan_graph(self._model), self._geometry)
-        return self._open(specialise(assemble(fold_resizes(network_of(self._model.proto)), self._processing)), self._geometry)
+        return self._open(
+            specialise(assemble(fold_resizes(network_of(self._model.proto)), self._processing)), self._geometry
+        )
 
-    def _open_passes(self) -> tuple[Pass, Pass]:
+    def passes(self) -> tuple[Pass, Pass]:
+        """The engines for tiles, built when they are first asked for."""
         with self._opening:
             if self._passes is None:
                 # A tile is cut with the other end of a full turn already attached.
                 graph = assemble(network_of(self._model.proto), replace(self._processing, full_turn=False))
-                self._passes = self._pass(graph, LONG_LINES, outline=False), self._pass(graph, OUTLINED_LINES, outline=True)
+                self._passes = (
+                    self._pass(graph, LONG_LINES, outline=False),
+                    self._pass(graph, OUTLINED_LINES, outline=True),
+                )
             return self._passes
 
     def _pass(self, graph: onnx.ModelProto, lines: int, *, outline: bool) -> Pass:
@@ -87,7 +93,7 @@ class Segmenter:
         """The first tile of each height costs a compilation. These are the heights that a camera's pace leads to."""
         answer, geometry = self._model.metadata.known_answer, self._geometry
         scan = known_scan(answer.good_patch, answer.good_patch, geometry)
-        find, _ = self._open_passes()
+        find, _ = self.passes()
         if len(scan) > LONG_LINES:
             for lines in (SHORT_LINES, 2 * SHORT_LINES):
                 find.engine.run(np.resize(scan, (lines + 2 * find.context, scan.shape[1])), answer.threshold)

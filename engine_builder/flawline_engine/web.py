@@ -29,6 +29,7 @@ class Web:
         if not inspector.segmenter.tileable:
             message = f"{inspector.info.name} needs whole scans: a web takes a lean model that ignores no lines"
             raise PartError(Cause.UNKNOWN_MODEL, message)
+        inspector.segmenter.passes()
         self._inspector, self._id, self._order = inspector, web_id, StripOrder(inspector.info.geometry)
         self._context = Processing.of(inspector.model.metadata).context_lines(outline=True)
         self._buffer: Pixels = np.zeros((0, 0), np.uint8)
@@ -46,7 +47,9 @@ class Web:
         grey = strip.grey()
         if self._sweep is None:
             self._buffer = np.empty((_CAPACITY_LINES, grey.shape[1]), np.uint8)
-            self._sweep = self._inspector.segmenter.sweep(self._buffer.shape, self._inspector.info.threshold, wraps=False)
+            self._sweep = self._inspector.segmenter.sweep(
+                self._buffer.shape, self._inspector.info.threshold, wraps=False
+            )
         for top in range(0, len(grey), LONG_LINES):
             lines = grey[top : top + LONG_LINES]
             self._buffer[self._held : self._held + len(lines)] = lines
@@ -81,7 +84,9 @@ class Web:
         survey = Survey(len(around)).extend(around)
         try:
             check_lines(survey, self._inspector.model.metadata.exposure, self._origin)
-            result = Inspection(self._inspector, self._id).conclude(outputs, survey, (lines, around.shape[1]), wraps=False)
+            result = Inspection(self._inspector, self._id).conclude(
+                outputs, survey, (lines, around.shape[1]), wraps=False
+            )
         except PartError as error:
             return Section(first, lines, Result.failed(self._id, error, self._inspector.info))
         defects = tuple(replace(defect, y=first + defect.y) for defect in result.defects)

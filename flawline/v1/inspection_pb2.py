@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66lawline/v1/inspection.proto\x12\x0b\x66lawline.v1\"9\n\x14InspectStreamRequest\x12!\n\x05strip\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Strip\"<\n\x15InspectStreamResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"2\n\x0eInspectRequest\x12 \n\x04scan\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Strip\"6\n\x0fInspectResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"\x13\n\x11ListModelsRequest\"8\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.flawline.v1.Model\"\xac\x01\n\x05Strip\x12\x0f\n\x07part_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\r\n\x05width\x18\x03 \x01(\r\x12.\n\x0cpixel_format\x18\x04 \x01(\x0e\x32\x18.flawline.v1.PixelFormat\x12\x12\n\nrow_stride\x18\x05 \x01(\r\x12\x12\n\nfirst_line\x18\x06 \x01(\r\x12\x0c\n\x04last\x18\x07 \x01(\x08\x12\x0e\n\x06pixels\x18\x08 \x01(\x0c\"\x91\x03\n\x06Result\x12\x0f\n\x07part_id\x18\x01 \x01(\t\x12%\n\x07verdict\x18\x02 \x01(\x0e\x32\x14.flawline.v1.Verdict\x12\r\n\x05score\x18\x03 \x01(\x02\x12\x11\n\tthreshold\x18\x04 \x01(\x02\x12$\n\x07\x64\x65\x66\x65\x63ts\x18\x05 \x03(\x0b\x32\x13.flawline.v1.Defect\x12\x14\n\x0c\x64\x65\x66\x65\x63t_count\x18\x06 \x01(\r\x12\x1f\n\x04mask\x18\x07 \x01(\x0b\x32\x11.flawline.v1.Mask\x12!\n\x05\x63\x61use\x18\x08 \x01(\x0e\x32\x12.flawline.v1.Cause\x12\r\n\x05\x65rror\x18\t \x01(\t\x12\r\n\x05model\x18\n \x01(\t\x12\x14\n\x0cmodel_sha256\x18\x0b \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x0c \x01(\t\x12\x36\n\ntimings_ms\x18\r \x03(\x0b\x32\".flawline.v1.Result.TimingsMsEntry\x1a\x30\n\x0eTimingsMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\"\xd0\x01\n\x06\x44\x65\x66\x65\x63t\x12\t\n\x01x\x18\x01 \x01(\r\x12\t\n\x01y\x18\x02 \x01(\r\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x0f\n\x07\x61rea_px\x18\x05 \x01(\r\x12\x12\n\npeak_score\x18\x06 \x01(\x02\x12\x15\n\x08width_mm\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\theight_mm\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x15\n\x08\x61rea_mm2\x18\t \x01(\x01H\x02\x88\x01\x01\x42\x0b\n\t_width_mmB\x0c\n\n_height_mmB\x0b\n\t_area_mm2\"C\n\x04Mask\x12\r\n\x05width\x18\x01 \x01(\r\x12\r\n\x05lines\x18\x02 \x01(\r\x12\x0f\n\x07\x63\x65ll_px\x18\x03 \x01(\r\x12\x0c\n\x04runs\x18\x04 \x03(\r\"\x83\x02\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x14\n\x0c\x61rchitecture\x18\x06 \x01(\t\x12\x11\n\tthreshold\x18\x07 \x01(\x02\x12\"\n\x05width\x18\x08 \x01(\x0b\x32\x13.flawline.v1.Extent\x12\"\n\x05lines\x18\t \x01(\x0b\x32\x13.flawline.v1.Extent\x12\x11\n\tfull_turn\x18\n \x01(\x08\x12\x16\n\tpx_per_mm\x18\x0b \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_px_per_mm\"3\n\x06\x45xtent\x12\x0b\n\x03min\x18\x01 \x01(\r\x12\x0f\n\x07typical\x18\x02 \x01(\r\x12\x0b\n\x03max\x18\x03 \x01(\r*q\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12PIXEL_FORMAT_MONO8\x10\x01\x12\x15\n\x11PIXEL_FORMAT_RGB8\x10\x02\x12\x15\n\x11PIXEL_FORMAT_BGR8\x10\x03*V\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x0e\n\nVERDICT_OK\x10\x01\x12\x0f\n\x0bVERDICT_NOK\x10\x02\x12\x11\n\rVERDICT_ERROR\x10\x03*\xcd\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43\x41USE_MALFORMED_SCAN\x10\x01\x12\x19\n\x15\x43\x41USE_INCOMPLETE_SCAN\x10\x02\x12\x13\n\x0f\x43\x41USE_SCAN_SIZE\x10\x03\x12\x1a\n\x16\x43\x41USE_IMPLAUSIBLE_SCAN\x10\x04\x12\x17\n\x13\x43\x41USE_UNKNOWN_MODEL\x10\x05\x12\x14\n\x10\x43\x41USE_OVERLOADED\x10\x06\x12\x18\n\x14\x43\x41USE_ENGINE_FAILURE\x10\x07\x32\x84\x02\n\x11InspectionService\x12Z\n\rInspectStream\x12!.flawline.v1.InspectStreamRequest\x1a\".flawline.v1.InspectStreamResponse(\x01\x30\x01\x12\x44\n\x07Inspect\x12\x1b.flawline.v1.InspectRequest\x1a\x1c.flawline.v1.InspectResponse\x12M\n\nListModels\x12\x1e.flawline.v1.ListModelsRequest\x1a\x1f.flawline.v1.ListModelsResponseB\x0e\xaa\x02\x0b\x46lawline.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66lawline/v1/inspection.proto\x12\x0b\x66lawline.v1\"9\n\x14InspectStreamRequest\x12!\n\x05strip\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Strip\"<\n\x15InspectStreamResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"2\n\x0eInspectRequest\x12 \n\x04scan\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Strip\"6\n\x0fInspectResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"6\n\x11InspectWebRequest\x12!\n\x05strip\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Strip\"\\\n\x12InspectWebResponse\x12\x12\n\nfirst_line\x18\x01 \x01(\x04\x12\r\n\x05lines\x18\x02 \x01(\x04\x12#\n\x06result\x18\x03 \x01(\x0b\x32\x13.flawline.v1.Result\"\x13\n\x11ListModelsRequest\"8\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.flawline.v1.Model\"\xcf\x01\n\x05Strip\x12\x0f\n\x07part_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\r\n\x05width\x18\x03 \x01(\r\x12.\n\x0cpixel_format\x18\x04 \x01(\x0e\x32\x18.flawline.v1.PixelFormat\x12\x12\n\nrow_stride\x18\x05 \x01(\r\x12\x12\n\nfirst_line\x18\x06 \x01(\x04\x12\x0c\n\x04last\x18\x07 \x01(\x08\x12\x0e\n\x06pixels\x18\x08 \x01(\x0c\x12\x0c\n\x04line\x18\t \x01(\t\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\n \x01(\r\"\xa6\x03\n\x06Result\x12\x0f\n\x07part_id\x18\x01 \x01(\t\x12%\n\x07verdict\x18\x02 \x01(\x0e\x32\x14.flawline.v1.Verdict\x12\r\n\x05score\x18\x03 \x01(\x02\x12\x11\n\tthreshold\x18\x04 \x01(\x02\x12$\n\x07\x64\x65\x66\x65\x63ts\x18\x05 \x03(\x0b\x32\x13.flawline.v1.Defect\x12\x14\n\x0c\x64\x65\x66\x65\x63t_count\x18\x06 \x01(\r\x12\x1f\n\x04mask\x18\x07 \x01(\x0b\x32\x11.flawline.v1.Mask\x12!\n\x05\x63\x61use\x18\x08 \x01(\x0e\x32\x12.flawline.v1.Cause\x12\r\n\x05\x65rror\x18\t \x01(\t\x12\r\n\x05model\x18\n \x01(\t\x12\x14\n\x0cmodel_sha256\x18\x0b \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x0c \x01(\t\x12\x36\n\ntimings_ms\x18\r \x03(\x0b\x32\".flawline.v1.Result.TimingsMsEntry\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x0e \x01(\x02\x1a\x30\n\x0eTimingsMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\"\xd0\x01\n\x06\x44\x65\x66\x65\x63t\x12\t\n\x01x\x18\x01 \x01(\r\x12\t\n\x01y\x18\x02 \x01(\x04\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x0f\n\x07\x61rea_px\x18\x05 \x01(\r\x12\x12\n\npeak_score\x18\x06 \x01(\x02\x12\x15\n\x08width_mm\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\theight_mm\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x15\n\x08\x61rea_mm2\x18\t \x01(\x01H\x02\x88\x01\x01\x42\x0b\n\t_width_mmB\x0c\n\n_height_mmB\x0b\n\t_area_mm2\"C\n\x04Mask\x12\r\n\x05width\x18\x01 \x01(\r\x12\r\n\x05lines\x18\x02 \x01(\r\x12\x0f\n\x07\x63\x65ll_px\x18\x03 \x01(\r\x12\x0c\n\x04runs\x18\x04 \x03(\r\"\x9f\x02\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x14\n\x0c\x61rchitecture\x18\x06 \x01(\t\x12\x11\n\tthreshold\x18\x07 \x01(\x02\x12\"\n\x05width\x18\x08 \x01(\x0b\x32\x13.flawline.v1.Extent\x12\"\n\x05lines\x18\t \x01(\x0b\x32\x13.flawline.v1.Extent\x12\x11\n\tfull_turn\x18\n \x01(\x08\x12\x16\n\tpx_per_mm\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x11\n\x04\x62its\x18\x0c \x01(\rH\x01\x88\x01\x01\x42\x0c\n\n_px_per_mmB\x07\n\x05_bits\"3\n\x06\x45xtent\x12\x0b\n\x03min\x18\x01 \x01(\r\x12\x0f\n\x07typical\x18\x02 \x01(\r\x12\x0b\n\x03max\x18\x03 \x01(\r*\xbc\x01\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12PIXEL_FORMAT_MONO8\x10\x01\x12\x15\n\x11PIXEL_FORMAT_RGB8\x10\x02\x12\x15\n\x11PIXEL_FORMAT_BGR8\x10\x03\x12\x17\n\x13PIXEL_FORMAT_MONO10\x10\x04\x12\x17\n\x13PIXEL_FORMAT_MONO12\x10\x05\x12\x17\n\x13PIXEL_FORMAT_MONO16\x10\x06*V\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x0e\n\nVERDICT_OK\x10\x01\x12\x0f\n\x0bVERDICT_NOK\x10\x02\x12\x11\n\rVERDICT_ERROR\x10\x03*\xe1\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43\x41USE_MALFORMED_SCAN\x10\x01\x12\x19\n\x15\x43\x41USE_INCOMPLETE_SCAN\x10\x02\x12\x13\n\x0f\x43\x41USE_SCAN_SIZE\x10\x03\x12\x1a\n\x16\x43\x41USE_IMPLAUSIBLE_SCAN\x10\x04\x12\x17\n\x13\x43\x41USE_UNKNOWN_MODEL\x10\x05\x12\x14\n\x10\x43\x41USE_OVERLOADED\x10\x06\x12\x18\n\x14\x43\x41USE_ENGINE_FAILURE\x10\x07\x12\x12\n\x0e\x43\x41USE_DEADLINE\x10\x08\x32\xd7\x02\n\x11InspectionService\x12Z\n\rInspectStream\x12!.flawline.v1.InspectStreamRequest\x1a\".flawline.v1.InspectStreamResponse(\x01\x30\x01\x12\x44\n\x07Inspect\x12\x1b.flawline.v1.InspectRequest\x1a\x1c.flawline.v1.InspectResponse\x12Q\n\nInspectWeb\x12\x1e.flawline.v1.InspectWebRequest\x1a\x1f.flawline.v1.InspectWebResponse(\x01\x30\x01\x12M\n\nListModels\x12\x1e.flawline.v1.ListModelsRequest\x1a\x1f.flawline.v1.ListModelsResponseB\x0e\xaa\x02\x0b\x46lawline.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,12 +34,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\252\002\013Flawline.V1'
   _globals['_RESULT_TIMINGSMSENTRY']._loaded_options = None
   _globals['_RESULT_TIMINGSMSENTRY']._serialized_options = b'8\001'
-  _globals['_PIXELFORMAT']._serialized_start=1527
-  _globals['_PIXELFORMAT']._serialized_end=1640
-  _globals['_VERDICT']._serialized_start=1642
-  _globals['_VERDICT']._serialized_end=1728
-  _globals['_CAUSE']._serialized_start=1731
-  _globals['_CAUSE']._serialized_end=1936
+  _globals['_PIXELFORMAT']._serialized_start=1762
+  _globals['_PIXELFORMAT']._serialized_end=1950
+  _globals['_VERDICT']._serialized_start=1952
+  _globals['_VERDICT']._serialized_end=2038
+  _globals['_CAUSE']._serialized_start=2041
+  _globals['_CAUSE']._serialized_end=2266
   _globals['_INSPECTSTREAMREQUEST']._serialized_start=45
   _globals['_INSPECTSTREAMREQUEST']._serialized_end=102
   _globals['_INSPECTSTREAMRESPONSE']._serialized_start=104
@@ -48,24 +48,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INSPECTREQUEST']._serialized_end=216
   _globals['_INSPECTRESPONSE']._serialized_start=218
   _globals['_INSPECTRESPONSE']._serialized_end=272
-  _globals['_LISTMODELSREQUEST']._serialized_start=274
-  _globals['_LISTMODELSREQUEST']._serialized_end=293
-  _globals['_LISTMODELSRESPONSE']._serialized_start=295
-  _globals['_LISTMODELSRESPONSE']._serialized_end=351
-  _globals['_STRIP']._serialized_start=354
-  _globals['_STRIP']._serialized_end=526
-  _globals['_RESULT']._serialized_start=529
-  _globals['_RESULT']._serialized_end=930
-  _globals['_RESULT_TIMINGSMSENTRY']._serialized_start=882
-  _globals['_RESULT_TIMINGSMSENTRY']._serialized_end=930
-  _globals['_DEFECT']._serialized_start=933
-  _globals['_DEFECT']._serialized_end=1141
-  _globals['_MASK']._serialized_start=1143
-  _globals['_MASK']._serialized_end=1210
-  _globals['_MODEL']._serialized_start=1213
-  _globals['_MODEL']._serialized_end=1472
-  _globals['_EXTENT']._serialized_start=1474
-  _globals['_EXTENT']._serialized_end=1525
-  _globals['_INSPECTIONSERVICE']._serialized_start=1939
-  _globals['_INSPECTIONSERVICE']._serialized_end=2199
+  _globals['_INSPECTWEBREQUEST']._serialized_start=274
+  _globals['_INSPECTWEBREQUEST']._serialized_end=328
+  _globals['_INSPECTWEBRESPONSE']._serialized_start=330
+  _globals['_INSPECTWEBRESPONSE']._serialized_end=422
+  _globals['_LISTMODELSREQUEST']._serialized_start=424
+  _globals['_LISTMODELSREQUEST']._serialized_end=443
+  _globals['_LISTMODELSRESPONSE']._serialized_start=445
+  _globals['_LISTMODELSRESPONSE']._serialized_end=501
+  _globals['_STRIP']._serialized_start=504
+  _globals['_STRIP']._serialized_end=711
+  _globals['_RESULT']._serialized_start=714
+  _globals['_RESULT']._serialized_end=1136
+  _globals['_RESULT_TIMINGSMSENTRY']._serialized_start=1088
+  _globals['_RESULT_TIMINGSMSENTRY']._serialized_end=1136
+  _globals['_DEFECT']._serialized_start=1139
+  _globals['_DEFECT']._serialized_end=1347
+  _globals['_MASK']._serialized_start=1349
+  _globals['_MASK']._serialized_end=1416
+  _globals['_MODEL']._serialized_start=1419
+  _globals['_MODEL']._serialized_end=1706
+  _globals['_EXTENT']._serialized_start=1708
+  _globals['_EXTENT']._serialized_end=1759
+  _globals['_INSPECTIONSERVICE']._serialized_start=2269
+  _globals['_INSPECTIONSERVICE']._serialized_end=2612
 # @@protoc_insertion_point(module_scope)

@@ -33,6 +33,10 @@ class _PixelFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PixelForm
     PIXEL_FORMAT_MONO8: _PixelFormat.ValueType  # 1
     PIXEL_FORMAT_RGB8: _PixelFormat.ValueType  # 2
     PIXEL_FORMAT_BGR8: _PixelFormat.ValueType  # 3
+    PIXEL_FORMAT_MONO10: _PixelFormat.ValueType  # 4
+    """Two bytes a pixel, little-endian, in the low bits."""
+    PIXEL_FORMAT_MONO12: _PixelFormat.ValueType  # 5
+    PIXEL_FORMAT_MONO16: _PixelFormat.ValueType  # 6
 
 class PixelFormat(_PixelFormat, metaclass=_PixelFormatEnumTypeWrapper):
     """Named as in GenICam."""
@@ -41,6 +45,10 @@ PIXEL_FORMAT_UNSPECIFIED: PixelFormat.ValueType  # 0
 PIXEL_FORMAT_MONO8: PixelFormat.ValueType  # 1
 PIXEL_FORMAT_RGB8: PixelFormat.ValueType  # 2
 PIXEL_FORMAT_BGR8: PixelFormat.ValueType  # 3
+PIXEL_FORMAT_MONO10: PixelFormat.ValueType  # 4
+"""Two bytes a pixel, little-endian, in the low bits."""
+PIXEL_FORMAT_MONO12: PixelFormat.ValueType  # 5
+PIXEL_FORMAT_MONO16: PixelFormat.ValueType  # 6
 Global___PixelFormat: _TypeAlias = PixelFormat  # noqa: Y015
 
 class _Verdict:
@@ -52,7 +60,7 @@ class _VerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verdict.Value
     VERDICT_UNSPECIFIED: _Verdict.ValueType  # 0
     """Never sent, and never a pass."""
     VERDICT_OK: _Verdict.ValueType  # 1
-    """The whole scan was inspected, and nothing was found."""
+    """The whole scan was inspected, in time, and nothing was found."""
     VERDICT_NOK: _Verdict.ValueType  # 2
     """A defect was found."""
     VERDICT_ERROR: _Verdict.ValueType  # 3
@@ -63,7 +71,7 @@ class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper): ...
 VERDICT_UNSPECIFIED: Verdict.ValueType  # 0
 """Never sent, and never a pass."""
 VERDICT_OK: Verdict.ValueType  # 1
-"""The whole scan was inspected, and nothing was found."""
+"""The whole scan was inspected, in time, and nothing was found."""
 VERDICT_NOK: Verdict.ValueType  # 2
 """A defect was found."""
 VERDICT_ERROR: Verdict.ValueType  # 3
@@ -80,15 +88,17 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     CAUSE_MALFORMED_SCAN: _Cause.ValueType  # 1
     """The fields of a strip contradict each other or the strips before it."""
     CAUSE_INCOMPLETE_SCAN: _Cause.ValueType  # 2
-    """Lines are missing or repeated, or the last strip never came."""
+    """Lines are missing or repeated, or the strips stopped coming."""
     CAUSE_SCAN_SIZE: _Cause.ValueType  # 3
     """The model was not trained on scans of this size."""
     CAUSE_IMPLAUSIBLE_SCAN: _Cause.ValueType  # 4
-    """The picture cannot be of the part: it is dark, saturated or blank."""
+    """The picture cannot be of the part: it is dark, saturated, blank or stalled."""
     CAUSE_UNKNOWN_MODEL: _Cause.ValueType  # 5
     CAUSE_OVERLOADED: _Cause.ValueType  # 6
     """Too many parts are waiting."""
     CAUSE_ENGINE_FAILURE: _Cause.ValueType  # 7
+    CAUSE_DEADLINE: _Cause.ValueType  # 8
+    """The result was not ready in time."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper):
     """Later releases may add causes."""
@@ -97,15 +107,17 @@ CAUSE_UNSPECIFIED: Cause.ValueType  # 0
 CAUSE_MALFORMED_SCAN: Cause.ValueType  # 1
 """The fields of a strip contradict each other or the strips before it."""
 CAUSE_INCOMPLETE_SCAN: Cause.ValueType  # 2
-"""Lines are missing or repeated, or the last strip never came."""
+"""Lines are missing or repeated, or the strips stopped coming."""
 CAUSE_SCAN_SIZE: Cause.ValueType  # 3
 """The model was not trained on scans of this size."""
 CAUSE_IMPLAUSIBLE_SCAN: Cause.ValueType  # 4
-"""The picture cannot be of the part: it is dark, saturated or blank."""
+"""The picture cannot be of the part: it is dark, saturated, blank or stalled."""
 CAUSE_UNKNOWN_MODEL: Cause.ValueType  # 5
 CAUSE_OVERLOADED: Cause.ValueType  # 6
 """Too many parts are waiting."""
 CAUSE_ENGINE_FAILURE: Cause.ValueType  # 7
+CAUSE_DEADLINE: Cause.ValueType  # 8
+"""The result was not ready in time."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final
@@ -191,6 +203,58 @@ class InspectResponse(_message.Message):
 Global___InspectResponse: _TypeAlias = InspectResponse  # noqa: Y015
 
 @_typing.final
+class InspectWebRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STRIP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def strip(self) -> Global___Strip:
+        """Its `last` and `deadline_ms` are not read."""
+
+    def __init__(
+        self,
+        *,
+        strip: Global___Strip | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["strip", b"strip"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["strip", b"strip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InspectWebRequest: _TypeAlias = InspectWebRequest  # noqa: Y015
+
+@_typing.final
+class InspectWebResponse(_message.Message):
+    """A section of the web. Sections follow one another without a gap."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_LINE_FIELD_NUMBER: _builtins.int
+    LINES_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    first_line: _builtins.int
+    lines: _builtins.int
+    @_builtins.property
+    def result(self) -> Global___Result:
+        """The mask starts at `first_line`. A defect's `y` counts from the start of the web."""
+
+    def __init__(
+        self,
+        *,
+        first_line: _builtins.int = ...,
+        lines: _builtins.int = ...,
+        result: Global___Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_line", b"first_line", "lines", b"lines", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InspectWebResponse: _TypeAlias = InspectWebResponse  # noqa: Y015
+
+@_typing.final
 class ListModelsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -239,6 +303,8 @@ class Strip(_message.Message):
     FIRST_LINE_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
     PIXELS_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    DEADLINE_MS_FIELD_NUMBER: _builtins.int
     part_id: _builtins.str
     """The same in every strip of a part, and returned in its result. At most 256 characters."""
     model: _builtins.str
@@ -254,6 +320,10 @@ class Strip(_message.Message):
     """Ends the part. A part that another id or the end of the stream cuts short is an error."""
     pixels: _builtins.bytes
     """Whole lines. The final one may lack its padding. May be empty, to send `last` on its own."""
+    line: _builtins.str
+    """The production line, for the journal. Read from a part's first strip. At most 256 characters."""
+    deadline_ms: _builtins.int
+    """The time for this part, from its last strip. Zero takes the server's. Read from a part's first strip."""
     def __init__(
         self,
         *,
@@ -265,10 +335,12 @@ class Strip(_message.Message):
         first_line: _builtins.int = ...,
         last: _builtins.bool = ...,
         pixels: _builtins.bytes = ...,
+        line: _builtins.str = ...,
+        deadline_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_line", b"first_line", "last", b"last", "model", b"model", "part_id", b"part_id", "pixel_format", b"pixel_format", "pixels", b"pixels", "row_stride", b"row_stride", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "first_line", b"first_line", "last", b"last", "line", b"line", "model", b"model", "part_id", b"part_id", "pixel_format", b"pixel_format", "pixels", b"pixels", "row_stride", b"row_stride", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -311,6 +383,7 @@ class Result(_message.Message):
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
     TIMINGS_MS_FIELD_NUMBER: _builtins.int
+    DEADLINE_MS_FIELD_NUMBER: _builtins.int
     part_id: _builtins.str
     verdict: Global___Verdict.ValueType
     score: _builtins.float
@@ -325,6 +398,8 @@ class Result(_message.Message):
     model_sha256: _builtins.str
     """Of the model's file, in hexadecimal."""
     backend: _builtins.str
+    deadline_ms: _builtins.float
+    """The deadline that applied. The server cannot see a delay on the way, so check it against your own clock."""
     @_builtins.property
     def defects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Defect]:
         """The strongest first, and at most 20,000."""
@@ -353,10 +428,11 @@ class Result(_message.Message):
         model_sha256: _builtins.str = ...,
         backend: _builtins.str = ...,
         timings_ms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        deadline_ms: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "cause", b"cause", "defect_count", b"defect_count", "defects", b"defects", "error", b"error", "mask", b"mask", "model", b"model", "model_sha256", b"model_sha256", "part_id", b"part_id", "score", b"score", "threshold", b"threshold", "timings_ms", b"timings_ms", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "cause", b"cause", "deadline_ms", b"deadline_ms", "defect_count", b"defect_count", "defects", b"defects", "error", b"error", "mask", b"mask", "model", b"model", "model_sha256", b"model_sha256", "part_id", b"part_id", "score", b"score", "threshold", b"threshold", "timings_ms", b"timings_ms", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -364,7 +440,7 @@ Global___Result: _TypeAlias = Result  # noqa: Y015
 
 @_typing.final
 class Defect(_message.Message):
-    """One connected region of the mask, in pixels from the first pixel of the first line."""
+    """Marks that belong together, in pixels from the first pixel of the first line."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -469,6 +545,7 @@ class Model(_message.Message):
     LINES_FIELD_NUMBER: _builtins.int
     FULL_TURN_FIELD_NUMBER: _builtins.int
     PX_PER_MM_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     sha256: _builtins.str
     backend: _builtins.str
@@ -479,6 +556,8 @@ class Model(_message.Message):
     full_turn: _builtins.bool
     """The first and last lines are neighbours."""
     px_per_mm: _builtins.float
+    bits: _builtins.int
+    """How many bits of its 16-bit training files were used."""
     @_builtins.property
     def width(self) -> Global___Extent:
         """The scan sizes that it admits."""
@@ -499,13 +578,19 @@ class Model(_message.Message):
         lines: Global___Extent | None = ...,
         full_turn: _builtins.bool = ...,
         px_per_mm: _builtins.float | None = ...,
+        bits: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_px_per_mm", b"_px_per_mm", "lines", b"lines", "px_per_mm", b"px_per_mm", "width", b"width"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_px_per_mm", b"_px_per_mm", "bits", b"bits", "lines", b"lines", "px_per_mm", b"px_per_mm", "width", b"width"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_px_per_mm", b"_px_per_mm", "architecture", b"architecture", "backend", b"backend", "device", b"device", "full_turn", b"full_turn", "lines", b"lines", "name", b"name", "precision", b"precision", "px_per_mm", b"px_per_mm", "sha256", b"sha256", "threshold", b"threshold", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_px_per_mm", b"_px_per_mm", "architecture", b"architecture", "backend", b"backend", "bits", b"bits", "device", b"device", "full_turn", b"full_turn", "lines", b"lines", "name", b"name", "precision", b"precision", "px_per_mm", b"px_per_mm", "sha256", b"sha256", "threshold", b"threshold", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bits: _TypeAlias = _typing.Literal["bits"]  # noqa: Y015
+    _WhichOneofArgType__bits: _TypeAlias = _typing.Literal["_bits", b"_bits"]  # noqa: Y015
     _WhichOneofReturnType__px_per_mm: _TypeAlias = _typing.Literal["px_per_mm"]  # noqa: Y015
     _WhichOneofArgType__px_per_mm: _TypeAlias = _typing.Literal["_px_per_mm", b"_px_per_mm"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bits) -> _WhichOneofReturnType__bits | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__px_per_mm) -> _WhichOneofReturnType__px_per_mm | None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015

@@ -44,6 +44,11 @@ class InspectionServiceStub:
                 request_serializer=flawline_dot_v1_dot_inspection__pb2.InspectRequest.SerializeToString,
                 response_deserializer=flawline_dot_v1_dot_inspection__pb2.InspectResponse.FromString,
                 _registered_method=True)
+        self.InspectWeb = channel.stream_stream(
+                '/flawline.v1.InspectionService/InspectWeb',
+                request_serializer=flawline_dot_v1_dot_inspection__pb2.InspectWebRequest.SerializeToString,
+                response_deserializer=flawline_dot_v1_dot_inspection__pb2.InspectWebResponse.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_unary(
                 '/flawline.v1.InspectionService/ListModels',
                 request_serializer=flawline_dot_v1_dot_inspection__pb2.ListModelsRequest.SerializeToString,
@@ -69,6 +74,14 @@ class InspectionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def InspectWeb(self, request_iterator, context):
+        """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
+        the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -87,6 +100,11 @@ def add_InspectionServiceServicer_to_server(servicer, server):
                     servicer.Inspect,
                     request_deserializer=flawline_dot_v1_dot_inspection__pb2.InspectRequest.FromString,
                     response_serializer=flawline_dot_v1_dot_inspection__pb2.InspectResponse.SerializeToString,
+            ),
+            'InspectWeb': grpc.stream_stream_rpc_method_handler(
+                    servicer.InspectWeb,
+                    request_deserializer=flawline_dot_v1_dot_inspection__pb2.InspectWebRequest.FromString,
+                    response_serializer=flawline_dot_v1_dot_inspection__pb2.InspectWebResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -148,6 +166,33 @@ class InspectionService:
             '/flawline.v1.InspectionService/Inspect',
             flawline_dot_v1_dot_inspection__pb2.InspectRequest.SerializeToString,
             flawline_dot_v1_dot_inspection__pb2.InspectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InspectWeb(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/flawline.v1.InspectionService/InspectWeb',
+            flawline_dot_v1_dot_inspection__pb2.InspectWebRequest.SerializeToString,
+            flawline_dot_v1_dot_inspection__pb2.InspectWebResponse.FromString,
             options,
             channel_credentials,
             insecure,

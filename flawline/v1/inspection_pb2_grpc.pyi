@@ -41,6 +41,10 @@ class InspectionServiceStub:
     """
     Inspect: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.InspectRequest, _inspection_pb2.InspectResponse]
     """One whole scan in one message."""
+    InspectWeb: _grpc.StreamStreamMultiCallable[_inspection_pb2.InspectWebRequest, _inspection_pb2.InspectWebResponse]
+    """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
+    the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
+    """
     ListModels: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.ListModelsRequest, _inspection_pb2.ListModelsResponse]
 
 @_typing.type_check_only
@@ -52,6 +56,10 @@ class InspectionServiceAsyncStub(InspectionServiceStub):
     """
     Inspect: _aio.UnaryUnaryMultiCallable[_inspection_pb2.InspectRequest, _inspection_pb2.InspectResponse]  # type: ignore[assignment]
     """One whole scan in one message."""
+    InspectWeb: _aio.StreamStreamMultiCallable[_inspection_pb2.InspectWebRequest, _inspection_pb2.InspectWebResponse]  # type: ignore[assignment]
+    """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
+    the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
+    """
     ListModels: _aio.UnaryUnaryMultiCallable[_inspection_pb2.ListModelsRequest, _inspection_pb2.ListModelsResponse]  # type: ignore[assignment]
 
 class InspectionServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -72,6 +80,16 @@ class InspectionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_inspection_pb2.InspectResponse, _abc.Awaitable[_inspection_pb2.InspectResponse]]:
         """One whole scan in one message."""
+
+    @_abc_1.abstractmethod
+    def InspectWeb(
+        self,
+        request_iterator: _MaybeAsyncIterator[_inspection_pb2.InspectWebRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inspection_pb2.InspectWebResponse], _abc.AsyncIterator[_inspection_pb2.InspectWebResponse]]:
+        """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
+        the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
+        """
 
     @_abc_1.abstractmethod
     def ListModels(

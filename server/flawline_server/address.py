@@ -1,5 +1,6 @@
 """Where a port is opened."""
 
+import ipaddress
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +19,13 @@ class Address:
         if not host or not port.isdecimal() or int(port) > 65535:
             raise FlawlineError(f"expected an address such as 127.0.0.1:50051 or [::1]:50051, got {text!r}")
         return cls(host.strip("[]"), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,62 +1,170 @@
-"""Telling the parts in a stream of strips from one another."""
+"""One part on its way through the server, from its first strip to its one answer."""
 
+import asyncio
+import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from flawline import wire
-from flawline.errors import Cause, PartError
+from flawline.errors import Cause, EngineError, PartError
+from flawline.result import Result
+from flawline.scan import Pixels
 from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.assembly import Assembly
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspector import Inspection, Inspector
+from flawline_server.admission import Admission
+from flawline_server.journal_writer import JournalWriter
+from flawline_server.metrics import TOTAL, Metrics
+from flawline_server.models import Models
+from flawline_server.settings import Settings
+from flawline_server.supervision import Supervisor
+from flawline_server.workers import Workers
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Station:
+    """What all parts share."""
+
+    settings: Settings
+    models: Models
+    admission: Admission
+    workers: Workers
+    supervisor: Supervisor
+    metrics: Metrics
+    journal: JournalWriter | None
+
+    def admit(self, first: pb.Strip, inspector: Inspector, peer: str) -> Callable[[], None]:
+        for name, text in (("part id", first.part_id), ("line's name", first.line)):
+            if len(text) > wire.MAX_ID_LENGTH:
+                raise PartError(Cause.MALFORMED_SCAN, f"the {name} has over {wire.MAX_ID_LENGTH} characters")
+        self.supervisor.check()
+        geometry = inspector.info.geometry
+        return self.admission.admit(peer, geometry.lines.max * geometry.width.max)
+
+    def record(self, result: Result, line: str, scan: Pixels | None) -> None:
+        self.metrics.record(result)
+        if self.journal:
+            self.journal.add(result, line[: wire.MAX_ID_LENGTH], scan)
+        # Under overload, a message for each refusal would add to the load.
+        if result.error and result.cause is not Cause.OVERLOADED:
+            _log.warning("Part %r: %s", result.part_id, result.error)
 
 
 class Part:
-    """A part whose strips are arriving. Once one is wrong, the rest are dropped, and that error is its answer."""
+    """Used from the event loop. Once a strip is wrong, the rest are dropped, and that error is the answer."""
 
-    def __init__(self, first: pb.Strip, inspectors: Mapping[str, Inspector]) -> None:
-        self.id = first.part_id
-        self.first_arrival = self.last_arrival = time.perf_counter()
-        self.error: PartError | None = None
-        only = next(iter(inspectors)) if len(inspectors) == 1 else ""
-        self.inspector = inspectors.get(first.model or only)
-        self.assembly = Assembly(self.inspector.info.geometry) if self.inspector else None
-        if self.inspector is None:
-            came = f"there is no model {first.model[:64]!r}" if first.model else "no model was named"
-            self.fail(Cause.UNKNOWN_MODEL, f"{came}: this server has {', '.join(inspectors)}")
-        if len(self.id) > wire.MAX_ID_LENGTH:
-            self.fail(Cause.MALFORMED_SCAN, f"the part id has over {wire.MAX_ID_LENGTH} characters")
+    def __init__(self, station: Station, first: pb.Strip, peer: str) -> None:
+        self._station, self._peer = station, peer
+        self.id, self._line = first.part_id, first.line
+        self._deadline_ms = first.deadline_ms or station.settings.deadline_ms
+        self._first_arrival = self.last_arrival = time.perf_counter()
+        self._error: PartError | None = None
+        self._inspector: Inspector | None = None
+        self._work: tuple[Assembly, Inspection] | None = None
+        self._leave: Callable[[], None] | None = None
+        self._step: asyncio.Future[None] | None = None
+        self._ended = False
+        try:
+            self._inspector = inspector = station.models.find(first.model)
+            self._leave = station.admit(first, inspector, peer)
+            self._work = Assembly(inspector.info.geometry), Inspection(inspector, self.id)
+        except PartError as error:
+            self.fail(error)
 
-    def add(self, strip: pb.Strip) -> None:
-        self.last_arrival = time.perf_counter()
-        if self.assembly is not None:
+    @property
+    def is_refused(self) -> bool:
+        return self._error is not None and self._error.cause is Cause.OVERLOADED
+
+    def add(self, strip: pb.Strip, *, last: bool) -> None:
+        arrival, lines = time.perf_counter(), -1
+        if self._work:
+            lines = len(self._work[0].scan)
             try:
-                self.assembly.add(wire.decode_strip(strip))
+                self._work[0].add(wire.decode_strip(strip))
             except PartError as error:
-                self.fail(error.cause, str(error))
+                self.fail(error)
+        # Empty strips must not keep a part's place for ever.
+        if last or not self._work or len(self._work[0].scan) > lines:
+            self.last_arrival = arrival
+        self._ended = last
+        self._advance()
 
-    def fail(self, cause: Cause, message: str) -> None:
-        self.error = self.error or PartError(cause, message)
-        self.assembly = None
+    def fail(self, error: PartError) -> None:
+        # The traceback would keep the strip's pixels alive.
+        self._error = self._error or PartError(error.cause, str(error))
+        self._release()
+
+    def answer(self) -> asyncio.Future[pb.Result]:
+        """Call once. The future gets a result by the deadline, which is counted and journalled even if nobody waits."""
+        self._ended = True
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[pb.Result] = loop.create_future()
+        if not self._work:
+            self._conclude(answer, None)
+            return answer
+        assembly, inspection = self._work
+        job = self._station.workers.submit(self._peer, self._first_arrival, lambda: inspection.finish(assembly.scan))
+        timer = loop.call_later(self.last_arrival + self._deadline_ms / 1000 - time.perf_counter(), job.cancel)
+
+        def finished(_: object) -> None:
+            timer.cancel()
+            self._conclude(answer, job)
+
+        job.add_done_callback(finished)
+        return answer
+
+    def _advance(self) -> None:
+        if self._work and not self._ended and not self._step:
+            assembly, inspection = self._work
+            if inspection.is_due(assembly.scan):
+                workers = self._station.workers
+                self._step = workers.submit(self._peer, self._first_arrival, lambda: inspection.advance(assembly.scan))
+                self._step.add_done_callback(self._advanced)
+
+    def _advanced(self, step: asyncio.Future[None]) -> None:
+        self._step = None
+        if not step.cancelled() and (error := step.exception()):
+            self.fail(own_fault(error))
+        self._advance()
+
+    def _release(self) -> None:
+        if self._leave:
+            self._leave()
+        if self._step:
+            self._step.cancel()
+        self._work = self._leave = None
+
+    def _conclude(self, answer: asyncio.Future[pb.Result], job: asyncio.Future[Result] | None) -> None:
+        station, info = self._station, self._inspector.info if self._inspector else None
+        part_id, scan = self.id[: wire.MAX_ID_LENGTH], self._work[0].scan if self._work else None
+        late = PartError(Cause.DEADLINE, f"no verdict within {self._deadline_ms} ms of the last line")
+        if job is None or job.cancelled() or self._error:
+            result = Result.failed(part_id, self._error or late, info)
+        elif error := job.exception():
+            result = Result.failed(part_id, own_fault(error), info)
+        else:
+            result = job.result()
+        message = wire.encode_result(result)
+        total_ms = 1000 * (time.perf_counter() - self.last_arrival)
+        if total_ms > self._deadline_ms and not result.error:
+            result = result.overruled(late)
+            message = wire.encode_result(result)
+        timings_ms = {**result.timings_ms, "receive": 1000 * (self.last_arrival - self._first_arrival), TOTAL: total_ms}
+        message.timings_ms.update(timings_ms)
+        message.deadline_ms = self._deadline_ms
+        if not answer.cancelled():
+            answer.set_result(message)
+        self._release()
+        if result.cause is Cause.ENGINE_FAILURE and self._inspector:
+            station.supervisor.suspect(self._inspector)
+        # After the handler that waits for the answer has had its turn.
+        asyncio.get_running_loop().call_soon(station.record, replace(result, timings_ms=timings_ms), self._line, scan)
 
 
-class PartReader:
-    """Follows one stream. Its methods yield the parts that have ended, whole or not."""
-
-    def __init__(self, inspectors: Mapping[str, Inspector]) -> None:
-        self._inspectors = inspectors
-        self._open: Part | None = None
-
-    def feed(self, strip: pb.Strip) -> Iterator[Part]:
-        if self._open and self._open.id != strip.part_id:
-            yield from self.cut_short("the next part began")
-        part = self._open or Part(strip, self._inspectors)
-        part.add(strip)
-        self._open = None if strip.last else part
-        if strip.last:
-            yield part
-
-    def cut_short(self, event: str) -> Iterator[Part]:
-        if part := self._open:
-            self._open = None
-            part.fail(Cause.INCOMPLETE_SCAN, f"{event} before a strip with `last` came")
-            yield part
+def own_fault(error: BaseException) -> PartError:
+    """Even a fault of ours must leave the part with an answer, and the stream with its other parts."""
+    _log.error("Inspecting failed", exc_info=error)
+    return EngineError(f"the server failed: {error!r}")

@@ -1,10 +1,12 @@
 """Starting and stopping the server."""
 
 import asyncio
+import logging
+import os
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import grpc
 import prometheus_client
@@ -15,76 +17,103 @@ from flawline import wire
 from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2_grpc import add_InspectionServiceServicer_to_server
-from flawline_engine.backends import Backend
-from flawline_engine.inspector import COLOUR, GREY, Inspector
-from flawline_engine.model import Model
 from flawline_server.address import Address
-from flawline_server.dispatcher import Dispatcher
+from flawline_server.admission import Admission
+from flawline_server.journal_writer import JournalWriter
 from flawline_server.metrics import Metrics
+from flawline_server.models import Models
+from flawline_server.parts import Station
 from flawline_server.service import InspectionService
+from flawline_server.settings import Settings
+from flawline_server.supervision import Supervisor
+from flawline_server.workers import Workers
 
-MAX_MESSAGE_BYTES = 256 * 2**20
-_DRAIN_S = 5
+MAX_MESSAGE_BYTES = 200 * 10**6
+"""The largest scan in colour."""
+EXIT_ENGINE_FAILURE = 3
+_DRAIN_S, _HUNG_S, _UNHEALTHY_S = 5, 5, 1
 _OPTIONS = (
     # Otherwise a second server shares the port, and takes some of the parts.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Frees the streams of a client whose cable was pulled, and lets clients check on the server in turn.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 )
+_log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Settings:
-    listen: Address
-    metrics: Address
-    backend: Backend = Backend.AUTO
-    threshold: float | None = None
-
-
-def serve(models: Sequence[Model], settings: Settings, on_ready: Callable[[Settings], None]) -> None:
+def serve(sources: Sequence[str], settings: Settings, on_ready: Callable[[Settings], None]) -> None:
     """Run until SIGINT or SIGTERM. `on_ready` is given the settings with the ports that were opened."""
-    names = [model.name for model in models]
-    if len(set(names)) < len(names):
-        raise FlawlineError(f"models are served under their files' stems, which must differ: got {names}")
     keep_freed_memory()
-    asyncio.run(_serve(models, settings, on_ready))
+    asyncio.run(_serve(sources, settings, on_ready))
 
 
-async def _serve(models: Sequence[Model], settings: Settings, on_ready: Callable[[Settings], None]) -> None:
+async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[[Settings], None]) -> None:
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         # The ports come first, because an engine can take minutes to build. No call is answered until then.
         server = grpc.aio.server(options=_OPTIONS)
-        listen = _bind(server, settings.listen)
+        listen = _bind(server, settings)
         registry = prometheus_client.CollectorRegistry()
         scraped_at = _export(stack, registry, settings.metrics)
-        inspectors = {
-            model.name: stack.enter_context(Inspector.open(model, settings.backend, settings.threshold, (GREY, COLOUR)))
-            for model in models
-        }
-        infos = [inspector.info for inspector in inspectors.values()]
-        # One part already fills every core. On a GPU, a second overlaps its copies with the first one's work.
-        workers = 2 if all(info.precision == "fp16" for info in infos) else 1
-        dispatcher = Dispatcher(workers, Metrics(registry, infos))
-        stack.callback(dispatcher.close)
-
-        add_InspectionServiceServicer_to_server(InspectionService(inspectors, dispatcher), server)
-        checks = health.aio.HealthServicer()
+        station = _open_station(stack, sources, settings, Metrics(registry), stopping.set)
+        service, checks = InspectionService(station), health.aio.HealthServicer()
+        add_InspectionServiceServicer_to_server(service, server)
         await checks.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         reflection.enable_server_reflection([wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         await server.start()
-        stack.push_async_callback(server.stop, _DRAIN_S)
-        stack.push_async_callback(checks.enter_graceful_shutdown)
-
-        stopping, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stopping.set)
         on_ready(replace(settings, listen=listen, metrics=scraped_at))
+
         await stopping.wait()
+        await checks.enter_graceful_shutdown()
+        if fault := station.supervisor.fault:
+            _log.critical("Stopping, because %s", fault)
+            # Long enough for a probe to see it, and for the parts in hand to get their errors.
+            await asyncio.sleep(_UNHEALTHY_S)
+        service.drain()
+        await server.stop(_UNHEALTHY_S if fault else _DRAIN_S + settings.deadline_ms / 1000)
+        # The last results are recorded by callbacks that are still queued.
+        await asyncio.sleep(0.02)
+        if not station.workers.close(0 if fault else _HUNG_S) or fault:
+            if station.journal:
+                station.journal.close()
+            # An orderly exit would wait for the engine.
+            os._exit(EXIT_ENGINE_FAILURE)
 
 
-def _bind(server: grpc.aio.Server, address: Address) -> Address:
+def _open_station(
+    stack: AsyncExitStack, sources: Sequence[str], settings: Settings, metrics: Metrics, on_broken: Callable[[], None]
+) -> Station:
+    models = Models(sources, settings, metrics)
+    stack.push_async_callback(models.close)
+    journal = None
+    if settings.journal:
+        journal = JournalWriter(settings.journal, settings.journal_quota_mb * 10**6, settings.keep_good_every, metrics)
+        stack.callback(journal.close)
+        _log.info("The journal is in %s", settings.journal.absolute())
+    # One part already fills every core. On a GPU, a second overlaps its copies with the first one's work.
+    workers = Workers(2 if all(inspector.info.precision == "fp16" for inspector in models.serving.values()) else 1)
+    supervisor = Supervisor(workers, max(_HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
+    admission = Admission()
+    metrics.queue.set_function(lambda: admission.parts)
+    return Station(settings, models, admission, workers, supervisor, metrics, journal)
+
+
+def _bind(server: grpc.aio.Server, settings: Settings) -> Address:
+    address = settings.listen
     try:
-        return replace(address, port=server.add_insecure_port(str(address)))
+        if settings.tls is None:
+            return replace(address, port=server.add_insecure_port(str(address)))
+        ca, key, certificate = settings.tls.read()
+        assert key
+        assert certificate
+        credentials = grpc.ssl_server_credentials([(key, certificate)], ca, require_client_auth=bool(ca))
+        return replace(address, port=server.add_secure_port(str(address), credentials))
     except RuntimeError as error:
         raise FlawlineError(
             f"cannot listen on {address}: it is in use, or not an address of this machine. Change --listen"

@@ -1,54 +1,70 @@
 """The gRPC handlers."""
 
-import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
 
 from flawline import wire
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceServicer
-from flawline_engine.inspector import Inspector
-from flawline_server.dispatcher import Dispatcher
-from flawline_server.parts import Part, PartReader
+from flawline_server.parts import Part, Station
+from flawline_server.stream import PartStream
+from flawline_server.web_stream import inspect_web
 
-_PARTS_AHEAD = 2
-"""A stream with this many unanswered parts is not read further, so a fast sender waits and loses nothing."""
+MAX_STREAMS, MAX_STREAMS_A_CONNECTION = 1024, 128
+Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class InspectionService(InspectionServiceServicer):
-    def __init__(self, inspectors: Mapping[str, Inspector], dispatcher: Dispatcher) -> None:
-        self._inspectors, self._dispatcher = inspectors, dispatcher
+    def __init__(self, station: Station) -> None:
+        self._station = station
+        self._streams: set[PartStream] = set()
+        self._peers: list[str] = []
+
+    def drain(self) -> None:
+        for stream in self._streams:
+            stream.drain()
 
     async def InspectStream(
-        self, request_iterator: AsyncIterator[pb.InspectStreamRequest], context: object
+        self, request_iterator: AsyncIterator[pb.InspectStreamRequest], context: Context
     ) -> AsyncIterator[pb.InspectStreamResponse]:
-        answers: asyncio.Queue[asyncio.Future[pb.Result] | None] = asyncio.Queue()
-        room = asyncio.Semaphore(_PARTS_AHEAD)
-
-        async def read() -> None:
-            reader = PartReader(self._inspectors)
+        async with self._counted(context) as peer:
+            self._streams.add(stream := PartStream(self._station, peer, request_iterator))
             try:
-                async for request in request_iterator:
-                    for part in reader.feed(request.strip):
-                        answers.put_nowait(self._dispatcher.submit(part))
-                        await room.acquire()
+                async for result in stream.results():
+                    yield pb.InspectStreamResponse(result=result)
             finally:
-                for part in reader.cut_short("the stream ended"):
-                    answers.put_nowait(self._dispatcher.submit(part))
-                answers.put_nowait(None)
+                stream.close()
+                self._streams.remove(stream)
+        if stream.draining:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping: later parts were not read")
 
-        reading = asyncio.create_task(read())
+    async def Inspect(self, request: pb.InspectRequest, context: Context) -> pb.InspectResponse:
+        part = Part(self._station, request.scan, context.peer())
+        part.add(request.scan, last=True)
+        return pb.InspectResponse(result=await part.answer())
+
+    async def InspectWeb(
+        self, request_iterator: AsyncIterator[pb.InspectWebRequest], context: Context
+    ) -> AsyncIterator[pb.InspectWebResponse]:
+        async with self._counted(context) as peer:
+            async for response in inspect_web(self._station, peer, aiter(request_iterator)):
+                yield response
+
+    async def ListModels(self, request: pb.ListModelsRequest, context: Context) -> pb.ListModelsResponse:
+        return pb.ListModelsResponse(models=[wire.encode_model(i.info) for i in self._station.models.serving.values()])
+
+    @asynccontextmanager
+    async def _counted(self, context: Context) -> AsyncIterator[str]:
+        """gRPC's own limit would count health checks too."""
+        peer = context.peer()
+        if len(self._peers) >= MAX_STREAMS or self._peers.count(peer) >= MAX_STREAMS_A_CONNECTION:
+            limits = f"{MAX_STREAMS} open streams, and {MAX_STREAMS_A_CONNECTION} on one connection"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"the server takes {limits}")
+        self._peers.append(peer)
         try:
-            while answer := await answers.get():
-                yield pb.InspectStreamResponse(result=await answer)
-                room.release()
-            await reading
+            yield peer
         finally:
-            reading.cancel()
-
-    async def Inspect(self, request: pb.InspectRequest, context: object) -> pb.InspectResponse:
-        part = Part(request.scan, self._inspectors)
-        part.add(request.scan)
-        return pb.InspectResponse(result=await self._dispatcher.submit(part))
-
-    async def ListModels(self, request: pb.ListModelsRequest, context: object) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(models=[wire.encode_model(i.info) for i in self._inspectors.values()])
+            self._peers.remove(peer)

@@ -99,7 +99,9 @@ def inspect_dataset(
     metadata, tests = inspector.model.metadata, cases(dataset / "test", dataset)
     seen = {*metadata.trained_on, *metadata.calibrated_on}
     outcomes, left_out = [], []
-    for done, (case, reading) in enumerate(zip(tests, read_ahead([case.path for case in tests], metadata.bits), strict=True), 1):
+    for done, (case, reading) in enumerate(
+        zip(tests, read_ahead([case.path for case in tests], metadata.bits), strict=True), 1
+    ):
         pixels = reading.result()
         if fingerprint(pixels) in seen:
             left_out.append(case.path)

@@ -118,7 +118,9 @@ def run_in_torch(network: Network, processing: Processing, scan: Pixels, thresho
     blurred = padded[inside]
     if not processing.lean:
         return functional.max_pool2d(blurred, CELL_PX, ceil_mode=True)[0].numpy(), (blurred[0] > threshold).numpy()
-    near = (functional.max_pool2d(padded, 2 * NEARBY_CELLS + 1, stride=1, padding=NEARBY_CELLS)[inside][0] > threshold).numpy()
+    near = (
+        functional.max_pool2d(padded, 2 * NEARBY_CELLS + 1, stride=1, padding=NEARBY_CELLS)[inside][0] > threshold
+    ).numpy()
     outline = (functional.pixel_shuffle(logits[1], OUTLINE_PX)[0, 0, top : top + lines, :width] > 0).numpy()
     return blurred[0].numpy(), outline & near.repeat(step, axis=0).repeat(step, axis=1)[:lines, :width]
 

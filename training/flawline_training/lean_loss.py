@@ -48,7 +48,12 @@ def _outline_loss(network: Lean, image: Tensor, features: Tensor, labels: Tensor
     """Outlines are only ever read near a finding, so they are learnt from a sample of the squares there."""
     cover = functional.avg_pool2d(labels.float(), OUTLINE_PX)
     reach = (NEARBY_CELLS + 1) * CELL_PX // OUTLINE_PX
-    near = functional.max_pool2d(functional.max_pool2d(cover, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach))[:, 0] > 0
+    near = (
+        functional.max_pool2d(
+            functional.max_pool2d(cover, (2 * reach + 1, 1), 1, (reach, 0)), (1, 2 * reach + 1), 1, (0, reach)
+        )[:, 0]
+        > 0
+    )
     edge = ((cover > 0) & (cover < 1))[:, 0]
     # A hairline is sampled more densely than a blot, and a border most densely of all.
     odds = (near + _EDGE_ODDS * edge) * near.sum(dim=(1, 2), keepdim=True).clamp(min=1) ** -0.5

@@ -18,7 +18,6 @@ from flawline_engine.graph import (
     ROOT_OFFSET,
 )
 
-
 _OUTLINE_WIDTH = 64
 _DETAIL_GAIN = 10
 """Stands in for the batch norm that the outline head lacks: contrasts are about a tenth of the hints."""

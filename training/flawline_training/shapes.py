@@ -89,7 +89,7 @@ def _stroke(rng: np.random.Generator, length: float, jag: float) -> Floats:
 
 def _blot(rng: np.random.Generator, length: float, ragged: float) -> Floats:
     """A closed curve with random harmonics, `length` long."""
-    bearing, orders = np.linspace(0, 2 * np.pi, 96, endpoint=False), np.arange(2, 20)[:, None]
+    bearing, orders = np.linspace(0, 2 * np.pi, 192, endpoint=False), np.arange(2, rng.integers(8, 60))[:, None]
     waves = np.cos(orders * bearing + rng.uniform(0, 2 * np.pi, orders.shape))
     radius = np.exp(ragged * (rng.normal(0, 1.6, orders.shape) / orders * waves).sum(axis=0))
     across = radius * np.cos(bearing)

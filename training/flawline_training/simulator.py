@@ -89,7 +89,7 @@ class Simulator:
             source = self._elsewhere(surface) if style < 0.5 else surface
             grain = source / (cv2.blur(source, (21, 21)) + 1) - 1
             damaged = cv2.blur(surface, (21, 21)) * (1 + grain * log_uniform(rng, 0.5, 2.2))
-            damaged *= (1 + contrast * rng.uniform(0.3, 1)) ** (1 if rng.random() < 0.6 else -1)
+            damaged *= (1 + max(contrast * rng.uniform(0.3, 1), _FAINTEST)) ** (1 if rng.random() < 0.6 else -1)
         elif style < _BRIGHT_SHARE and level * (1 + contrast) < 255:
             damaged = surface * (1 + contrast * mottle)
         elif style < 0.3 and outline in (Outline.DENT, Outline.STAIN):

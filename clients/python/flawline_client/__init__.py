@@ -1,7 +1,8 @@
 """The Python client of a Flawline server."""
 
 from flawline.errors import Cause, FlawlineError
-from flawline.result import Defect, ModelInfo, Result, Verdict
+from flawline.result import Defect, ModelInfo, Result, Section, Verdict
+from flawline.tls import Tls
 from flawline_client.client import Client
 
-__all__ = ["Cause", "Client", "Defect", "FlawlineError", "ModelInfo", "Result", "Verdict"]
+__all__ = ["Cause", "Client", "Defect", "FlawlineError", "ModelInfo", "Result", "Section", "Tls", "Verdict"]

@@ -25,7 +25,13 @@ class Backend(StrEnum):
     """Without bf16, even where the processor has it."""
 
 
-FASTEST_FIRST = (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA, Backend.OPENVINO, Backend.OPENVINO_F32, Backend.ONNXRUNTIME_CPU)
+FASTEST_FIRST = (
+    Backend.TENSORRT,
+    Backend.ONNXRUNTIME_CUDA,
+    Backend.OPENVINO,
+    Backend.OPENVINO_F32,
+    Backend.ONNXRUNTIME_CPU,
+)
 
 
 def uses_gpu(backend: Backend) -> bool:

@@ -1,0 +1,88 @@
+"""The command that reads the journal."""
+
+import datetime
+import json
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flawline.errors import FlawlineError
+from flawline.result import Verdict
+from flawline_cli.arguments import DEFAULT_JOURNAL, JournalOption, JsonOption
+from flawline_cli.terminal import print_table
+
+if TYPE_CHECKING:
+    from flawline_server.journal import Entry
+
+_LISTED = 50
+
+
+def journal(
+    part_id: Annotated[str | None, typer.Argument(help="Only this part.", show_default=False)] = None,
+    journal: JournalOption = DEFAULT_JOURNAL,
+    line: Annotated[str | None, typer.Option(help="Only this line's parts.")] = None,
+    model: Annotated[str | None, typer.Option(help="Only this model's parts.")] = None,
+    verdict: Annotated[Verdict | None, typer.Option(case_sensitive=False, help="Only this verdict.")] = None,
+    since: Annotated[
+        datetime.datetime | None,
+        typer.Option(
+            metavar="TIME", parser=datetime.datetime.fromisoformat, help="ISO 8601. Local, unless it names a zone."
+        ),
+    ] = None,
+    until: Annotated[
+        datetime.datetime | None,
+        typer.Option(metavar="TIME", parser=datetime.datetime.fromisoformat, help="Before this."),
+    ] = None,
+    latest: Annotated[
+        int | None, typer.Option(min=1, help="Only so many.", show_default=f"{_LISTED} in a table")
+    ] = None,
+    as_json: JsonOption = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results to this new file.")] = None,
+    dataset: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the kept scans as a DATASET.")] = None,
+) -> None:
+    """Find parts in the journal, and export their results or scans. Exits with 1 if there is none to list."""
+    from flawline_server import journal_export
+    from flawline_server.journal import Journal, Query
+
+    query = Query(part_id, line, model, verdict, since, until)
+    try:
+        with closing(Journal(journal)) as book:
+            if csv:
+                # Without the byte order mark, Excel misreads accents.
+                with csv.open("x", encoding="utf-8-sig", newline="") as file:
+                    print(f"Wrote {journal_export.write_csv(book.find(query, latest), file)} results to {csv}")
+            if dataset:
+                for subfolder, count in sorted(journal_export.write_dataset(book.find(query, latest), dataset).items()):
+                    print(f"{count:>6}  {subfolder}")
+                print(f"Wrote {dataset}. These are the model's own verdicts: look through them before you train.")
+            if csv or dataset:
+                return
+            if not next(book.find(query, 1), None):
+                typer.echo("The journal has no such part", err=True)
+                raise typer.Exit(1)
+            if as_json:
+                for entry in book.find(query, latest):
+                    print(_as_json(entry))
+            else:
+                header = ["Time (UTC)", "Part", "Line", "Verdict", "Model", "Scan or cause", "Score", "Threshold"]
+                print_table([header, *map(_as_row, book.find(query, latest or _LISTED))], text_columns=6)
+    except sqlite3.Error as error:
+        raise FlawlineError(f"cannot read the journal in {journal}: {error}") from error
+
+
+def _as_json(entry: "Entry") -> str:
+    scan = str(entry.scan) if entry.scan else None
+    return json.dumps(
+        {"id": entry.id, **asdict(entry.record), "defects": json.loads(entry.record.defects), "scan": scan}
+    )
+
+
+def _as_row(entry: "Entry") -> list[str]:
+    r = entry.record
+    scores = ("-" if value is None else f"{value:.3f}" for value in (r.score, r.threshold))
+    notes = " ".join(str(note) for note in (r.cause, entry.scan) if note)
+    return [r.time, r.part_id, r.line, r.verdict, f"{r.model} {r.model_sha256[:12]}", notes, *scores]

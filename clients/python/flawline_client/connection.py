@@ -1,0 +1,49 @@
+"""The channel to one server."""
+
+import grpc
+
+from flawline import wire
+from flawline.tls import Tls
+from flawline.v1 import inspection_pb2 as pb
+from flawline.v1.inspection_pb2_grpc import InspectionServiceStub
+
+_OPTIONS = (
+    # gRPC would otherwise send the plant's scans through whatever proxy the environment names.
+    ("grpc.enable_http_proxy", 0),
+    # A connection of its own: the server shares its time by connection, and a new channel starts with no back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    # gRPC's name for how long an attempt to connect may take. The default is 20 s.
+    ("grpc.min_reconnect_backoff_ms", 1000),
+    ("grpc.enable_retries", 0),
+    # Notices a pulled cable while no part is being sent.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 5000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+
+class Connection:
+    """It connects at its first call."""
+
+    def __init__(self, address: str, tls: Tls | None) -> None:
+        self.address = address
+        self._channel = (
+            grpc.secure_channel(address, grpc.ssl_channel_credentials(*tls.read()), _OPTIONS)
+            if tls
+            else grpc.insecure_channel(address, _OPTIONS)
+        )
+        self.stub = InspectionServiceStub(self._channel)
+        # Each part has a stream of its own. Its one answer is taken as it comes, however the stream ends.
+        self.inspect: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self._channel.stream_stream(
+            f"/{wire.SERVICE}/InspectStream", response_deserializer=pb.InspectStreamResponse.FromString
+        )
+
+    def explain(self, error: grpc.RpcError) -> str:
+        if error.code() is grpc.StatusCode.UNAVAILABLE:
+            advice = "check that `flawline serve` runs there, and that both ends or neither use TLS"
+            return f"cannot reach {self.address}: {advice} ({error.details()})"
+        return f"the call to {self.address} failed with {error.code().name}: {error.details()}"
+
+    def close(self) -> None:
+        self._channel.close()
