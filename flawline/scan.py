@@ -91,7 +91,7 @@ def to_grey(pixels: Pixels, *, bgr: bool = False) -> Pixels:
 
 def fingerprint(pixels: Pixels) -> str:
     """The same for the same picture, whatever file it was saved in."""
-    return hashlib.sha256(np.ascontiguousarray(to_grey(pixels))).hexdigest()[:16]
+    return hashlib.sha256(np.ascontiguousarray(to_grey(pixels)).data).hexdigest()[:16]
 
 
 def to_rgb(pixels: Pixels) -> Pixels:

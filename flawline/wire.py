@@ -71,13 +71,13 @@ def encode_result(result: Result) -> pb.Result:
         score=result.score,
         threshold=result.threshold,
         defect_count=result.defect_count,
-        cause=_CAUSES.get(result.cause or Cause.UNSPECIFIED),
-        error=result.error,
+        cause=_CAUSES.get(result.cause or Cause.UNSPECIFIED, pb.CAUSE_UNSPECIFIED),
+        error=result.error or "",
         model=result.model,
         model_sha256=result.model_sha256,
         backend=result.backend,
         timings_ms=result.timings_ms,
-        deadline_ms=result.deadline_ms,
+        deadline_ms=result.deadline_ms or 0,
     )
     for defect in result.defects:
         message.defects.add(**vars(defect))

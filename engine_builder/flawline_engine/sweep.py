@@ -30,7 +30,7 @@ class Pass:
 
 
 class Sweep:
-    """Each method takes all the lines so far. Tiles start on blocks of MULTIPLE_PX lines, as the network's grid does."""
+    """Each method takes all the lines so far. Tiles start on the network's grid: on blocks of MULTIPLE_PX lines."""
 
     def __init__(self, find: Pass, outline: Pass, shape: tuple[int, int], threshold: float, *, wraps: bool) -> None:
         """`shape` is the most lines that may come, and the width."""

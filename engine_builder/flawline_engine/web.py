@@ -39,12 +39,12 @@ class Web:
         self.reported = 0
         """The lines that sections have covered."""
 
-    def add(self, strip: Strip) -> Iterator[Section]:
+    def add(self, strip: Strip) -> list[Section]:
         """After a PartError, the web cannot go on."""
         self._order.accept(strip)
         if not len(strip.pixels):
-            return
-        grey = strip.grey()
+            return []
+        grey, sections = strip.grey(), list[Section]()
         if self._sweep is None:
             self._buffer = np.empty((_CAPACITY_LINES, grey.shape[1]), np.uint8)
             self._sweep = self._inspector.segmenter.sweep(
@@ -56,7 +56,8 @@ class Web:
             self._held += len(lines)
             while self._sweep.ready_lines(self._held) >= _STEP_LINES:
                 self._sweep.advance(self._buffer[: self._held])
-                yield from self._cut(self._sweep)
+                sections += self._cut(self._sweep)
+        return sections
 
     def end(self) -> Section:
         if self._sweep is None or self._order.lines < MIN_SIDE_PX:

@@ -207,7 +207,7 @@ class Journal:
             raise JournalFormatError(f"{path} is not a Flawline journal")
         if version > FORMAT_VERSION:
             raise JournalFormatError(
-                f"{path} has format version {version}, but this release reads version {FORMAT_VERSION}: upgrade Flawline"
+                f"{path} has format version {version}, but this release reads {FORMAT_VERSION}: upgrade Flawline"
             )
         if create:
             self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {'' if tables else _SCHEMA}")

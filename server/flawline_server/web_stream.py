@@ -37,7 +37,7 @@ async def inspect_web(
             web = await asyncio.to_thread(Web, inspector, web_id)
             while request:
                 for strip in _pieces(wire.decode_strip(request.strip)):
-                    for section in await station.workers.submit(peer, 0, functools.partial(list, web.add(strip))):
+                    for section in await station.workers.submit(peer, 0, functools.partial(web.add, strip)):
                         reported += section.lines
                         yield report(section)
                 request = await anext(requests, None)

@@ -58,7 +58,7 @@ def export(network: Network, processing: Processing) -> onnx.ModelProto:
     graph = program.model_proto.graph
     # These hold stack traces, with the paths of the machine that trained the model.
     for item in (*graph.node, *graph.initializer):
-        del item.metadata_props[:]
+        item.ClearField("metadata_props")
     return assemble(graph, processing)
 
 

@@ -47,7 +47,7 @@ class _Optimiser:
         rest = [p for p in network.parameters() if p.ndim < 4 or p.shape[-1] == 1]
         # Muon takes matrices. A channels-last kernel's own memory is one.
         self._matrices = [kernel.detach().permute(0, 2, 3, 1).view(len(kernel), -1) for kernel in self._kernels]
-        self._optimisers = (
+        self._optimisers: tuple[torch.optim.Optimizer, ...] = (
             torch.optim.Muon(self._matrices, _MUON_RATE, weight_decay=_DECAY, momentum=0.9),
             torch.optim.AdamW(rest, _ADAM_RATE, weight_decay=_DECAY),
         )

@@ -24,7 +24,7 @@ class Match:
 
 def match_masks(marked: Bools, truth: Bools, *, full_turn: bool) -> Match:
     either, both = marked | truth, marked & truth
-    used = either.any(axis=1)
+    used = np.asarray(either.any(axis=1))
     if not used.any():
         return Match(0, 0, 0, 0, 0)
     # Only the lines near marks matter. A full turn is cut open at a line far from any.
@@ -34,7 +34,9 @@ def match_masks(marked: Bools, truth: Bools, *, full_turn: bool) -> Match:
     rows = order[(near | np.roll(near, 1))[order]]
     defects, found = _regions(truth[rows], both[rows])
     regions, true_regions = _regions(marked[rows], both[rows])
-    return Match(found, defects - found, regions - true_regions, np.count_nonzero(both), np.count_nonzero(either))
+    return Match(
+        found, defects - found, regions - true_regions, int(np.count_nonzero(both)), int(np.count_nonzero(either))
+    )
 
 
 def _regions(mask: Bools, hits: Bools) -> tuple[int, int]:

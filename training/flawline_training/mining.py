@@ -40,7 +40,7 @@ class Miner:
     def _find_peaks(self, network: Lean, index: int) -> list[tuple[float, Spot]]:
         """The highest tenth of a scan's blocks."""
         scan, cells = self._material.good[index], slice(None, None, CELL_PX)
-        judged = torch.from_numpy(self._material.geometry.judged(*scan.shape, cells, cells))
+        judged = torch.from_numpy(self._material.geometry.judged(len(scan), scan.shape[1], cells, cells))
         image = Lean.pad(Lean.normalise(torch.tensor(scan, device=self._device)[None, None].float()))
         with fast_precision(self._device):
             logits = network.find(network.features(image))

@@ -61,7 +61,7 @@ def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float,
             solid = _blot(rng, max(1, rng.uniform(0.15, 0.6) * min_defect_px), ragged=0)
     softness = max(softness, blur_px * rng.uniform(0.6, 1.3))
     cover = cv2.GaussianBlur(np.pad(solid, int(3 * softness) + 1), (0, 0), softness)
-    cover /= cover.max()
+    cover = cover / cover.max()
     x, y, width, height = cv2.boundingRect((cover > 0.01).view(np.uint8))
     cover = np.array(cover[y : y + height, x : x + width], np.float32)
     return Shape(outline, cover, int(np.count_nonzero(cover > 0.5)))

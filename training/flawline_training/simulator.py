@@ -104,7 +104,7 @@ class Simulator:
 
     def _elsewhere(self, like: Floats) -> Floats:
         """As much of another good scan, if that is large enough."""
-        scan = self._scans[self._rng.integers(len(self._scans))]
+        scan = self._scans[int(self._rng.integers(len(self._scans)))]
         room = np.subtract(scan.shape, like.shape)
         if room.min() <= 0:
             return like
@@ -125,7 +125,7 @@ class Simulator:
         for side, room in zip(cover.shape, window.shape, strict=True):
             inwards = int(self._rng.integers(room // 2 + 1))
             if self._rng.random() < _BORDER_SHARE / 2:
-                inwards = int(self._rng.choice([0, self._rng.integers(12)]))
+                inwards = int(self._rng.choice([0, int(self._rng.integers(12))]))
             start = (inwards if self._rng.random() < 0.5 else room - inwards) - side // 2
             place.append(slice(max(start, 0), min(start + side, room)))
             inside.append(slice(place[-1].start - start, place[-1].stop - start))

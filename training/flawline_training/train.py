@@ -123,5 +123,5 @@ def _fit(
             material, Schedule(seconds, options.steps or paper_recipe.STEPS, progress), rng, start
         )
     assert not isinstance(start, Paper)
-    limits = (seconds, options.steps) if seconds or options.steps else (_LEAN_SECONDS, lean_recipe.STEPS)
-    return lean_recipe.train_lean(material, Schedule(*limits, progress), rng, start)
+    seconds, steps = (seconds, options.steps) if seconds or options.steps else (_LEAN_SECONDS, lean_recipe.STEPS)
+    return lean_recipe.train_lean(material, Schedule(seconds, steps, progress), rng, start)

@@ -80,14 +80,14 @@ class WindowSampler:
         rng, material = self._rng, self._material
         mask = None
         if material.defective and rng.random() < _REAL_SHARE:
-            index = rng.integers(len(material.defective))
+            index = int(rng.integers(len(material.defective)))
             scan, mask = material.defective[index].pixels, material.defective[index].mask
             centre = np.add(divmod(rng.choice(self._defect_pixels[index]), scan.shape[1]), self._jitter())
         elif self.hard_spots and rng.random() < _HARD_SHARE:
-            spot = self.hard_spots[rng.integers(len(self.hard_spots))]
+            spot = self.hard_spots[int(rng.integers(len(self.hard_spots)))]
             scan, centre = material.good[spot.scan], np.add((spot.y, spot.x), self._jitter())
         else:
-            scan = material.good[rng.integers(len(material.good))]
+            scan = material.good[int(rng.integers(len(material.good)))]
             centre = rng.integers(scan.shape)
 
         lines, width = scan.shape

@@ -45,7 +45,7 @@ class Client:
         addresses = [part.strip() for part in (address.split(",") if isinstance(address, str) else address)]
         if not addresses or not all(addresses):
             raise FlawlineError(f"expected one or more addresses such as {DEFAULT_ADDRESS}, got {address!r}")
-        self._header = pb.Strip(model=model, line=line, deadline_ms=deadline_ms)
+        self._header = pb.Strip(model=model, line=line, deadline_ms=deadline_ms or 0)
         self._timeout_s = 1 + max(4, (deadline_ms or 0) / 1000) if timeout_s is None else timeout_s
         self._tls = tls
         self._connections = [Connection(address, tls) for address in addresses]

@@ -19,10 +19,10 @@ from flawline_engine.backends.tensorrt.library import checked
 from flawline_engine.graph import HEAT, MASK, OK, PIXELS, SCORE, THRESHOLD, output_shapes
 
 _log = logging.getLogger(__name__)
-_DTYPES = {
+_DTYPES: dict[str, type[np.generic]] = {
     PIXELS: np.uint8,
     THRESHOLD: np.float32,
-    OK: bool,
+    OK: np.bool_,
     SCORE: np.float32,
     MASK: np.uint8,
     HEAT: np.float32,
@@ -135,7 +135,7 @@ def _allocate(stack: ExitStack, name: str, shape: tuple[int, ...]) -> _Buffer:
     stack.callback(_release, "cudaFreeHost", host)
     device = cuda.call("cudaMalloc", size)
     stack.callback(_release, "cudaFree", device)
-    return _Buffer(np.frombuffer((ctypes.c_uint8 * size).from_address(host), _DTYPES[name]), device)
+    return _Buffer(np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(host)), _DTYPES[name]), device)
 
 
 def _release(name: str, resource: object) -> None:
