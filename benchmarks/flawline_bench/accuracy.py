@@ -24,6 +24,7 @@ from flawline.errors import FlawlineError
 from flawline.images import find_images, read_scan
 from flawline_bench.hardware import describe_machine
 from flawline_bench.item_split import split_defects
+from flawline_bench.process import FLAWLINE
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
 
@@ -32,7 +33,6 @@ REAL = {"kolektor": (640, 256), "magnetic-tile": (256, 256)}
 SYNTHETIC = "synthetic"
 SEEDS = 0, 1, 2
 _SYNTHETIC_SEED, _SYNTHETIC_DEFECTS = 2718, 500
-_FLAWLINE = sys.executable, "-m", "flawline_cli"
 
 
 Figures = dict[str, Any]
@@ -92,9 +92,9 @@ def _flawline(data: Path, work: Path, job: Job) -> Figures:
         tests = halves / "unseen"
     model, cost = work / f"{job.name}.onnx", work / f"{job.name}.cost.json"
     if not cost.exists():
-        _, usage = _run(*_FLAWLINE, "train", dataset, "--out", model, *options)
+        _, usage = _run(*FLAWLINE, "train", dataset, "--out", model, *options)
         write_atomically(cost, json.dumps(usage).encode())
-    evaluation = json.loads(_run(*_FLAWLINE, "evaluate", model, tests, "--json")[0])
+    evaluation = json.loads(_run(*FLAWLINE, "evaluate", model, tests, "--json")[0])
     evaluation["errors"], evaluation["left_out"] = len(evaluation["errors"]), len(evaluation["left_out"])
     evaluation["by_kind"] = {kind: figures["auroc"] for kind, figures in evaluation["by_kind"].items()}
     return {**evaluation, **json.loads(cost.read_text()), "ms_per_megapixel": _ms_per_megapixel(model, tests)}
@@ -102,7 +102,7 @@ def _flawline(data: Path, work: Path, job: Job) -> Figures:
 
 def _synthesise(folder: Path) -> None:
     _run(
-        *_FLAWLINE,
+        *FLAWLINE,
         "synth",
         folder,
         "--good",

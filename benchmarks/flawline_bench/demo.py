@@ -11,7 +11,7 @@ from flawline.overlay import draw_overlay
 from flawline.result import Verdict
 from flawline.scan import CYCLE_S, TARGET_S
 from flawline.synth.parts import Split, make_part
-from flawline_bench.latency import timed_inspection
+from flawline_bench.latency import send_whole
 from flawline_bench.process import running_server
 from flawline_client import Client
 
@@ -27,7 +27,7 @@ def main(folder: Path) -> None:
         print(f"\n{'Part':<10}{'Truth':<17}{'Verdict':<8}{'Score':>6}{'Defects':>9}{'Latency':>10}")
         for number, part in enumerate(parts, 1):
             time.sleep(CYCLE_S)
-            result, latency_ms = timed_inspection(client, part.pixels, f"roller-{number:02d}")
+            result, latency_ms = send_whole(client, part.pixels, f"roller-{number:02d}")
             results.append(result)
             latencies_ms.append(latency_ms)
             wrong += (result.verdict is Verdict.OK) != (part.kind is None)

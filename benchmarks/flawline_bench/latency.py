@@ -1,25 +1,30 @@
 """Timing parts at the client."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from flawline import wire
 from flawline.errors import FlawlineError
 from flawline.result import Result
-from flawline.scan import CYCLE_S, TARGET_S, Pixels
+from flawline.scan import CYCLE_S, TARGET_S, Pixels, Strip, format_of
+from flawline.v1 import inspection_pb2 as pb
 from flawline_client import Client
+from flawline_client.connection import Connection
 
-STAGES = "receive", "queue", "check", "engine", "defects", "encode"
-OUTSIDE = "client and wire"
+STAGES = "receive", "queue", "check", "engine", "defects"
+STRIP_LINES = 128
 _WARM_UP_PARTS = 3
+
+Timed = tuple[Result, float]
+"""A result, and the ms from holding the last line to holding the verdict and the mask as an array."""
 
 
 @dataclass(frozen=True)
 class Run:
-    pixel_format: str
-    pace: str
+    name: str
     p50_ms: float
     p95_ms: float
     p99_ms: float
@@ -27,43 +32,66 @@ class Run:
     parts_per_s: float
     over_target: int
     stages_ms: dict[str, float]
-    """Means, so that they add up."""
+    """Medians. The stages overlap, since work starts while strips are arriving."""
+    outside_engine_ms: float | None
+    """The median of latency less engine time. None where the engine worked before the last line."""
     latencies_ms: list[float]
 
+    @classmethod
+    def of(cls, name: str, timed: Sequence[Timed], seconds: float, *, whole: bool) -> "Run":
+        latencies_ms = [ms for _, ms in timed]
+        p50, p95, p99, highest = np.percentile(latencies_ms, [50, 95, 99, 100]).tolist()
+        stages = {stage: float(np.median([result.timings_ms[stage] for result, _ in timed])) for stage in STAGES}
+        outside = float(np.median([ms - result.timings_ms["engine"] for result, ms in timed])) if whole else None
+        late = sum(ms > 1000 * TARGET_S for ms in latencies_ms)
+        return cls(name, p50, p95, p99, highest, len(timed) / seconds, late, stages, outside, latencies_ms)
 
-def timed_inspection(client: Client, pixels: Pixels, part_id: str | None = None) -> tuple[Result, float]:
-    """The result, and the ms from holding the scan to holding the verdict and the mask as an array."""
+
+def send_whole(client: Client, pixels: Pixels, part_id: str | None = None) -> Timed:
     started = time.perf_counter()
-    result = client.inspect(pixels, part_id)
+    return _stopped(started, client.inspect(pixels, part_id))
+
+
+def send_unary(connection: Connection, model: str, deadline_ms: int, pixels: Pixels) -> Timed:
+    started, request = time.perf_counter(), pb.InspectRequest(scan=pb.Strip(model=model, deadline_ms=deadline_ms))
+    wire.encode_strip(Strip(0, format_of(pixels), pixels), request.scan)
+    return _stopped(started, wire.decode_result(connection.stub.Inspect(request, timeout=60).result))
+
+
+def send_at_camera_pace(client: Client, pixels: Pixels) -> Timed:
+    """The scan takes most of a cycle, and the clock starts when its last line is due."""
+    began, scan_s = time.perf_counter(), 0.96 * CYCLE_S
+
+    def camera() -> Iterator[Pixels]:
+        for top in range(0, len(pixels), STRIP_LINES):
+            _sleep_until(began + scan_s * min(1, (top + STRIP_LINES) / len(pixels)))
+            yield pixels[top : top + STRIP_LINES]
+
+    return _stopped(began + scan_s, client.inspect_strips(camera()))
+
+
+def feed(
+    send: Callable[[Pixels], Timed], scans: Sequence[Pixels], parts: int, cycle_s: float, tick: Callable[[], None]
+) -> tuple[list[Timed], float]:
+    """Each part's timing, and the seconds that all took. A `cycle_s` of zero sends them back to back."""
+    for _ in range(_WARM_UP_PARTS):
+        send(scans[0])
+    timed, started = [], time.perf_counter()
+    for index in range(parts):
+        _sleep_until(started + index * cycle_s)
+        result, latency_ms = send(scans[index % len(scans)])
+        # A mask as an array is as large as its scan.
+        del result.__dict__["mask"]
+        timed.append((result, latency_ms))
+        tick()
+    return timed, max(time.perf_counter() - started, parts * cycle_s)
+
+
+def _stopped(started: float, result: Result) -> Timed:
     if result.mask is None:
         raise FlawlineError(f"a part could not be inspected: {result.error}")
     return result, 1000 * (time.perf_counter() - started)
 
 
-def measure(client: Client, scans: Sequence[Pixels], parts: int, paced: bool, tick: Callable[[], None]) -> Run:
-    for _ in range(_WARM_UP_PARTS):
-        timed_inspection(client, scans[0])
-    latencies_ms, stages_ms = [], []
-    started = time.perf_counter()
-    for index in range(parts):
-        if paced:
-            time.sleep(max(0, started + (index + 1) * CYCLE_S - time.perf_counter()))
-        result, latency_ms = timed_inspection(client, scans[index % len(scans)])
-        latencies_ms.append(latency_ms)
-        stages_ms.append([result.timings_ms[stage] for stage in STAGES])
-        tick()
-    parts_per_s = parts / (time.perf_counter() - started)
-    means = dict(zip(STAGES, np.mean(stages_ms, axis=0).tolist(), strict=True))
-    p50, p95, p99, highest = np.percentile(latencies_ms, [50, 95, 99, 100]).tolist()
-    return Run(
-        "Mono8" if scans[0].ndim == 2 else "RGB8",
-        f"every {CYCLE_S} s" if paced else "back to back",
-        p50,
-        p95,
-        p99,
-        highest,
-        parts_per_s,
-        sum(latency_ms > 1000 * TARGET_S for latency_ms in latencies_ms),
-        means | {OUTSIDE: float(np.mean(latencies_ms)) - sum(means.values())},
-        latencies_ms,
-    )
+def _sleep_until(moment: float) -> None:
+    time.sleep(max(0, moment - time.perf_counter()))

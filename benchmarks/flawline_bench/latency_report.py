@@ -6,6 +6,7 @@ from matplotlib.ticker import ScalarFormatter
 
 from flawline import report
 from flawline_bench.suite import Measured
+from flawline_bench.targets import target_table
 
 
 def conditions(measured: Measured) -> list[str]:
@@ -14,29 +15,37 @@ def conditions(measured: Measured) -> list[str]:
         f"Client: {measured.machine}",
         f"Server: {measured.server}; {model.name} on {model.backend} ({model.device}, {model.precision})",
         f"Scans: {measured.scans}",
-        f"Target: {measured.target_ms:g} ms from holding a scan to holding its verdict and mask",
+        f"Latency: from holding the last line to holding the verdict and mask, against {measured.target_ms:g} ms",
     ]
-    if measured.reference_ms:
-        lines.append(
-            f"Reference: {measured.reference_ms:.0f} ms for the paper's graph in stock ONNX Runtime, on the client's CPU"
-        )
-    if measured.server_peak_mb:
-        lines.append(f"Server's peak memory: {measured.server_peak_mb:.0f} MB")
+    for figure, text in (
+        (
+            measured.reference_ms,
+            "Reference: {:.0f} ms for the paper's graph in stock ONNX Runtime, on the client's CPU",
+        ),
+        (measured.pytorch_ms, "PyTorch: {:.2f} ms for the paper's network in FP16 with cuDNN"),
+        (measured.triton_outside_ms, "Triton: {:.1f} ms outside the engine, serving the same graph in OpenVINO"),
+    ):
+        if figure:
+            lines.append(text.format(figure))
     return lines
 
 
 def latency_table(measured: Measured) -> list[list[str]]:
-    rows = [["Format", "Pace", "p50 ms", "p95", "p99", "max", "Parts/s", "Over target", "× reference"]]
+    rows = [["Latency, ms", "p50", "p95", "p99", "max", "Parts/s", "Over target", "× reference"]]
     for run in measured.runs:
         figures = (f"{value:.1f}" for value in (run.p50_ms, run.p95_ms, run.p99_ms, run.max_ms, run.parts_per_s))
         ratio = f"{measured.reference_ms / run.p50_ms:.1f}" if measured.reference_ms else "-"
-        rows.append([run.pixel_format, run.pace, *figures, f"{run.over_target}/{len(run.latencies_ms)}", ratio])
+        rows.append([run.name, *figures, f"{run.over_target}/{len(run.latencies_ms)}", ratio])
     return rows
 
 
 def stage_table(measured: Measured) -> list[list[str]]:
-    rows = [["Mean ms", "", *measured.runs[0].stages_ms]]
-    return rows + [[r.pixel_format, r.pace, *(f"{ms:.2f}" for ms in r.stages_ms.values())] for r in measured.runs]
+    rows = [["Median, ms", *measured.runs[0].stages_ms, "outside the engine"]]
+    for run in measured.runs:
+        rows.append(
+            [run.name, *("-" if ms is None else f"{ms:.2f}" for ms in (*run.stages_ms.values(), run.outside_engine_ms))]
+        )
+    return rows
 
 
 def render(measured: Measured) -> bytes:
@@ -46,6 +55,7 @@ def render(measured: Measured) -> bytes:
         measured=measured,
         conditions=conditions(measured),
         latency_table=latency_table(measured),
+        target_table=target_table(measured),
         stage_table=stage_table(measured),
         latency_plot=report.figure_uri(_latency_plot(measured)),
         stage_plot=report.figure_uri(_stage_plot(measured)),
@@ -53,30 +63,30 @@ def render(measured: Measured) -> bytes:
 
 
 def _latency_plot(measured: Measured) -> Figure:
-    figure = Figure((11, 3.8), layout="constrained")
+    figure = Figure((11, 4.6), layout="constrained")
     shares, series = figure.subplots(1, 2, width_ratios=[3, 2])
     for run in measured.runs:
-        curve = shares.ecdf(run.latencies_ms, label=f"{run.pixel_format}, {run.pace}")
+        curve = shares.ecdf(run.latencies_ms, label=run.name)
         series.plot(np.linspace(0, 100, len(run.latencies_ms)), run.latencies_ms, ".", ms=3, color=curve.get_color())
     shares.axvline(measured.target_ms, color="black", linestyle="--", label=f"target, {measured.target_ms:g} ms")
     if measured.reference_ms:
         shares.axvline(measured.reference_ms, color="grey", linestyle=":", label="reference")
     shares.set(xscale="log", xlabel="latency, ms", ylabel="share of parts answered")
     shares.xaxis.set_major_formatter(ScalarFormatter())
-    shares.legend(loc="lower center", fontsize="small", framealpha=1)
-    series.set(xlabel="% of the run", ylabel="latency, ms", ylim=(0, None))
+    series.set(xlabel="% of the run", ylabel="latency, ms", yscale="log")
+    series.yaxis.set_major_formatter(ScalarFormatter())
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
 def _stage_plot(measured: Measured) -> Figure:
-    figure = Figure((11, 1.4 + 0.35 * len(measured.runs)), layout="constrained")
+    runs = [run for run in measured.runs if run.outside_engine_ms is not None]
+    figure = Figure((11, 1.4 + 0.35 * len(runs)), layout="constrained")
     axes = figure.subplots()
-    names, left = [f"{run.pixel_format}, {run.pace}" for run in measured.runs], np.zeros(len(measured.runs))
-    for stage in measured.runs[0].stages_ms:
-        widths = [run.stages_ms[stage] for run in measured.runs]
-        axes.barh(names, widths, left=left, label=stage)
-        left += widths
+    names, engine = [run.name for run in runs], [run.stages_ms["engine"] for run in runs]
+    axes.barh(names, engine, label="engine")
+    axes.barh(names, [run.outside_engine_ms or 0 for run in runs], left=engine, label="outside the engine")
     axes.invert_yaxis()
-    axes.set(xlabel="mean ms")
-    figure.legend(loc="outside upper center", ncols=7, frameon=False)
+    axes.set(xlabel="median ms for a whole scan")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

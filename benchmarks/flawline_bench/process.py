@@ -3,13 +3,20 @@
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from flawline.errors import FlawlineError
 
+FLAWLINE = sys.executable, "-m", "flawline_cli"
 _PORTS = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
 
 
@@ -17,7 +24,18 @@ _PORTS = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
 class RunningServer:
     address: str
     metrics_url: str
+    journal: Path
+    ready_s: float
     process: "subprocess.Popen[str]"
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples that have these labels."""
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.metrics_url) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        values = [s.value for f in families for s in f.samples if s.name == name and labels.items() <= s.labels.items()]
+        if not values:
+            raise FlawlineError(f"the server has no metric {name} with {labels}")
+        return sum(values)
 
     def peak_mb(self) -> float | None:
         """The most resident memory that it has ever held. Only Linux tells."""
@@ -27,15 +45,18 @@ class RunningServer:
 
 
 @contextmanager
-def running_server(*arguments: str) -> Iterator[RunningServer]:
-    """Run `flawline serve` with `arguments` until the block ends."""
-    command = [sys.executable, "-m", "flawline_cli", "serve", *_PORTS, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout
-            ready = re.match(r"Ready on (\S+), with metrics at (\S+)", process.stdout.readline())
-            if not ready:
-                raise FlawlineError("the server did not start")
-            yield RunningServer(ready[1], ready[2], process)
-        finally:
-            process.terminate()
+def running_server(
+    *arguments: str, program: Sequence[str] = FLAWLINE, log: IO[str] | None = None
+) -> Iterator[RunningServer]:
+    """Run `flawline serve` with `arguments` and a temporary journal until the block ends."""
+    with tempfile.TemporaryDirectory() as journal:
+        command, started = [*program, "serve", *_PORTS, "--journal", journal, *arguments], time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
+            try:
+                assert process.stdout
+                ready = re.match(r"Ready on (\S+), with metrics at (\S+)", process.stdout.readline())
+                if not ready:
+                    raise FlawlineError("the server did not start")
+                yield RunningServer(ready[1], ready[2], Path(journal), time.perf_counter() - started, process)
+            finally:
+                process.terminate()

@@ -17,7 +17,7 @@ from flawline_engine.graph import PIXELS, THRESHOLD, Processing, assemble, speci
 _RUNS = 7
 
 
-def reference_graph() -> onnx.ModelProto:
+def reference_network() -> onnx.GraphProto:
     g, rng = GraphBuilder(), np.random.default_rng(0)
 
     def convolve(image: str, inputs: int, outputs: int, side: int, stride: int) -> str:
@@ -35,7 +35,7 @@ def reference_graph() -> onnx.ModelProto:
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None)]
         for name in ("image", convolve(image, 8, 1, 1, 1))
     ]
-    return specialise(assemble(g.graph(*ends), Processing(lean=False, sigma_px=2, full_turn=False)))
+    return g.graph(*ends)
 
 
 def time_reference(grey: Pixels) -> float | None:
@@ -44,7 +44,8 @@ def time_reference(grey: Pixels) -> float | None:
         import onnxruntime
     except ModuleNotFoundError:
         return None
-    session = onnxruntime.InferenceSession(reference_graph().SerializeToString(), providers=["CPUExecutionProvider"])
+    graph = specialise(assemble(reference_network(), Processing(lean=False, sigma_px=2, full_turn=False)))
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
     inputs = {PIXELS: np.ascontiguousarray(grey[:, :, None]), THRESHOLD: floats([0.5])}
     times_ms = []
     for _ in range(2 + _RUNS):

@@ -1,29 +1,48 @@
 """What `flawline bench` measures."""
 
 import datetime
+import functools
 import itertools
+import json
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
+import random
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.images import find_images, read_scan
 from flawline.result import ModelInfo
-from flawline.scan import TARGET_S, Pixels, to_grey, to_rgb
+from flawline.scan import CYCLE_S, TARGET_S, Pixels, to_grey, to_rgb
+from flawline.synth import surface
 from flawline.synth.parts import Split, make_part
-from flawline.synth.surface import LINES, WIDTH
+from flawline.tls import Tls
+from flawline_bench.gpu_baseline import time_pytorch
 from flawline_bench.hardware import describe_machine, library_versions
-from flawline_bench.latency import Run, measure
+from flawline_bench.latency import Run, Timed, feed, send_at_camera_pace, send_unary, send_whole
 from flawline_bench.process import running_server
 from flawline_bench.reference import time_reference
+from flawline_bench.variants import write_random_paper
 from flawline_client import Client
+from flawline_client.connection import Connection
 from flawline_engine.backends import Backend
-from flawline_engine.model import DEMO
+from flawline_engine.model import DEMO, Model
+from flawline_engine.segmenter import whole_scan_graph
 
-_SCANS = 8
-_BACK_TO_BACK = 5
+WHOLE, COLOUR, STRIPS = "Mono8 every 0.5 s", "RGB8 every 0.5 s", "Mono8 strips at camera pace"
+LINES, F32, PAPER = "8 lines sending strips", "Mono8 without bf16", "Mono8, `paper` model"
+_SCANS, _LINES, _BACK_TO_BACK = 8, 8, 5
+_DEADLINE_MS = 30_000
+"""A slow part is to be timed, not refused."""
 _log = logging.getLogger(__name__)
 
 
@@ -31,9 +50,13 @@ _log = logging.getLogger(__name__)
 class Plan:
     model: str | None
     server: str | None
+    tls: Tls | None
     scans: Path | None
     parts: int
     backend: Backend
+    lines_s: float
+    variants: bool
+    triton: str | None
 
 
 @dataclass(frozen=True)
@@ -46,42 +69,105 @@ class Measured:
     scans: str
     target_ms: float
     reference_ms: float | None
+    pytorch_ms: float | None
+    triton_outside_ms: float | None
     server_peak_mb: float | None
-    """None for a server that was already running, and outside Linux."""
+    ready_s: float | None
+    """Both None for a server that was already running."""
     runs: list[Run]
 
 
 def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
+    if plan.server and (plan.variants or plan.triton):
+        raise FlawlineError("--variants and --triton start servers of their own: leave out --server")
+    keep_freed_memory()
+    done, line_parts = itertools.count(1), round(plan.lines_s / CYCLE_S)
+    total = plan.parts * (4 + 2 * plan.variants) + line_parts
+
+    def measure(name: str, send: Callable[[Pixels], Timed], scans: Sequence[Pixels], *, paced: bool = True) -> Run:
+        if paced:
+            timed, seconds = feed(send, scans, plan.parts, CYCLE_S, lambda: progress(next(done) / total))
+        else:
+            timed, seconds = feed(send, scans, _BACK_TO_BACK * plan.parts, 0, lambda: None)
+        return Run.of(name, timed, seconds, whole=name != STRIPS)
+
     with ExitStack() as stack:
-        own = None
-        if plan.server is None:
-            own = stack.enter_context(running_server(plan.model or DEMO, "--backend", plan.backend))
+        own = (
+            None if plan.server else stack.enter_context(running_server(plan.model or DEMO, "--backend", plan.backend))
+        )
         address, name = (own.address, "") if own else (plan.server or "", plan.model or "")
-        client = stack.enter_context(Client(address, model=name))
+        connect = functools.partial(Client, address, model=name, line="bench", deadline_ms=_DEADLINE_MS, tls=plan.tls)
+        client, connection = stack.enter_context(connect()), stack.enter_context(closing(Connection(address, plan.tls)))
         info = _choose(client.models(), name)
         grey, described = _scans(plan.scans, info)
-        done, total = itertools.count(1), 2 * (1 + _BACK_TO_BACK) * plan.parts
+        colour, whole = [to_rgb(scan) for scan in grey], functools.partial(send_whole, client)
         runs = [
-            measure(client, scans, parts, paced, lambda: progress(next(done) / total))
-            for scans in (grey, [to_rgb(scan) for scan in grey])
-            for parts, paced in ((plan.parts, True), (_BACK_TO_BACK * plan.parts, False))
+            measure(WHOLE, whole, grey),
+            measure(STRIPS, functools.partial(send_at_camera_pace, client), grey),
+            measure(COLOUR, whole, colour),
+            measure("Mono8, unary call", functools.partial(send_unary, connection, name, _DEADLINE_MS), grey),
+            measure("Mono8 back to back", whole, grey, paced=False),
+            measure("RGB8 back to back", whole, colour, paced=False),
         ]
+        if line_parts:
+            runs.append(_many_lines(connect, grey, line_parts, lambda: progress(next(done) / total)))
         peak_mb = own.peak_mb() if own else None
-    reference_ms = time_reference(grey[0])
-    if reference_ms is None:
+    with tempfile.TemporaryDirectory() as folder:
+        if plan.variants:
+            paper = str(write_random_paper(Path(folder, "paper.onnx")))
+            for title, model, backend in (
+                (F32, plan.model or DEMO, Backend.OPENVINO_F32),
+                (PAPER, paper, plan.backend),
+            ):
+                with (
+                    running_server(model, "--backend", backend) as server,
+                    Client(server.address, deadline_ms=_DEADLINE_MS) as client,
+                ):
+                    runs.append(measure(title, functools.partial(send_whole, client), grey))
+        triton_ms = (
+            _time_triton(plan.triton, Model.load(plan.model or DEMO), grey, plan.parts, Path(folder))
+            if plan.triton
+            else None
+        )
+    if (reference_ms := time_reference(grey[0])) is None:
         _log.warning("The reference was not timed: install Flawline with its `onnxruntime` extra")
     return Measured(
-        datetime.date.today().isoformat(),
-        describe_machine(),
-        library_versions(),
-        "on the same machine, over loopback" if own else f"at {address}",
-        info,
-        described,
-        1000 * TARGET_S,
-        reference_ms,
-        peak_mb,
-        runs,
+        date=datetime.date.today().isoformat(),
+        machine=describe_machine(),
+        versions=library_versions(),
+        server="on the same machine, over loopback" if own else f"at {address}",
+        model=info,
+        scans=described,
+        target_ms=1000 * TARGET_S,
+        reference_ms=reference_ms,
+        pytorch_ms=time_pytorch(grey[0]) if own and info.precision == "fp16" else None,
+        triton_outside_ms=triton_ms,
+        server_peak_mb=peak_mb,
+        ready_s=own.ready_s if own else None,
+        runs=runs,
     )
+
+
+def _many_lines(connect: Callable[[], Client], scans: list[Pixels], parts: int, tick: Callable[[], None]) -> Run:
+    def line(number: int) -> tuple[list[Timed], float]:
+        time.sleep(random.uniform(0, CYCLE_S))
+        with connect() as client:
+            send = functools.partial(send_at_camera_pace, client)
+            return feed(send, scans[number:] + scans[:number], parts, CYCLE_S, (lambda: None) if number else tick)
+
+    with ThreadPoolExecutor(_LINES) as pool:
+        timings, seconds = zip(*pool.map(line, range(_LINES)), strict=True)
+    return Run.of(LINES, list(itertools.chain(*timings)), max(seconds), whole=False)
+
+
+def _time_triton(command: str, model: Model, scans: list[Pixels], parts: int, folder: Path) -> float:
+    (folder / "graph.onnx").write_bytes(whole_scan_graph(model).SerializeToString())
+    np.save(folder / "scans.npy", np.stack(scans))
+    arguments = [str(folder), str(model.metadata.calibration.threshold), str(parts)]
+    done = subprocess.run([*shlex.split(command), *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise FlawlineError(f"{command} failed: {done.stderr[-2000:]}")
+    return float(json.loads(done.stdout.splitlines()[-1])["outside_engine_ms"])
 
 
 def _choose(infos: list[ModelInfo], name: str) -> ModelInfo:
@@ -98,8 +184,9 @@ def _scans(folder: Path | None, info: ModelInfo) -> tuple[list[Pixels], str]:
             raise FlawlineError(f"{folder} holds no image files")
         scans = [to_grey(read_scan(path)) for path in paths[:: max(1, len(paths) // _SCANS)][:_SCANS]]
         return scans, f"{len(scans)} scans from {folder}"
-    if not (info.geometry.lines.admits(LINES) and info.geometry.width.admits(WIDTH)):
-        raise FlawlineError(f"{info.name} does not take {WIDTH}×{LINES} px rollers: give its own scans with --scans")
+    size = f"{surface.WIDTH}×{surface.LINES} px"
+    if not (info.geometry.lines.admits(surface.LINES) and info.geometry.width.admits(surface.WIDTH)):
+        raise FlawlineError(f"{info.name} does not take {size} rollers: give its own scans with --scans")
     splits = [Split.GOOD, Split.GOOD, Split.GOOD, Split.DEFECTIVE] * (_SCANS // 4)
     scans = [make_part(0, split, index + index // 4).pixels for index, split in enumerate(splits)]
-    return scans, f"synthetic {WIDTH}×{LINES} px scans, one in four defective"
+    return scans, f"synthetic {size} scans, one in four defective"

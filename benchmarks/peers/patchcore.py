@@ -1,6 +1,6 @@
 """anomalib's PatchCore on a data set in MVTec AD's layout. Prints one JSON object.
 
-It runs in an environment of its own (requirements.txt), because anomalib needs another build of torch.
+It runs in an environment of its own (patchcore.txt), because anomalib needs another build of torch.
 Usage: python patchcore.py DATASET HEIGHT WIDTH
 """
 

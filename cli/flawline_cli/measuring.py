@@ -8,12 +8,16 @@ from typing import Annotated
 import typer
 
 from flawline.atomic import write_atomically
+from flawline.tls import Tls
 from flawline_cli.arguments import (
     MODEL_HELP,
     BackendOption,
     JsonOption,
     ModelArgument,
     ThresholdOption,
+    TlsCaOption,
+    TlsCertOption,
+    TlsKeyOption,
     check_writable,
 )
 from flawline_cli.terminal import print_table, progress_bar
@@ -73,19 +77,28 @@ def bench(
     scans: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Send these scans, and not synthetic rollers.")
     ] = None,
-    parts: Annotated[int, typer.Option(min=2, help="Parts in each paced run. Back to back, five times as many.")] = 60,
+    parts: Annotated[int, typer.Option(min=2, help="Parts in each paced run. Back to back, five times as many.")] = 40,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For bench.json and bench.html.")] = Path("build/bench"),
     backend: BackendOption = Backend.AUTO,
+    lines_s: Annotated[float, typer.Option(min=0, help="Also send from 8 lines at once, for so many seconds.")] = 0,
+    variants: Annotated[bool, typer.Option("--variants", help="Also time FP32 and the `paper` architecture.")] = False,
+    triton: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Also time Triton: see `make bench-triton`.")
+    ] = None,
+    tls_ca: TlsCaOption = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
 ) -> None:
     """Measure latency at the client, over gRPC. Without --server, it starts one with --model or the demo."""
-    from flawline_bench import latency_report, suite
+    from flawline_bench import latency_report, suite, targets
 
     check_writable(out / "bench.json")
+    tls = Tls.if_any(tls_ca, tls_cert, tls_key)
     with progress_bar("Measuring") as progress:
-        measured = suite.run(suite.Plan(model, server, scans, parts, backend), progress)
+        measured = suite.run(suite.Plan(model, server, tls, scans, parts, backend, lines_s, variants, triton), progress)
     write_atomically(out / "bench.json", json.dumps(asdict(measured), indent=1).encode())
     write_atomically(out / "bench.html", latency_report.render(measured))
     print("\n".join(latency_report.conditions(measured)))
-    print_table(latency_report.latency_table(measured), text_columns=2)
-    print_table(latency_report.stage_table(measured), text_columns=2)
+    for table in (latency_report.latency_table, latency_report.stage_table, targets.target_table):
+        print_table(table(measured))
     print(f"Wrote {out / 'bench.json'} and {out / 'bench.html'}")

@@ -106,7 +106,13 @@ class Part:
             self._conclude(answer, None)
             return answer
         assembly, inspection = self._work
-        job = self._station.workers.submit(self._peer, self._first_arrival, lambda: inspection.finish(assembly.scan))
+
+        def finish() -> Result:
+            queue_ms = 1000 * (time.perf_counter() - self.last_arrival)
+            result = inspection.finish(assembly.scan)
+            return replace(result, timings_ms={**result.timings_ms, "queue": queue_ms})
+
+        job = self._station.workers.submit(self._peer, self._first_arrival, finish)
         timer = loop.call_later(self.last_arrival + self._deadline_ms / 1000 - time.perf_counter(), job.cancel)
 
         def finished(_: object) -> None:

@@ -1,0 +1,73 @@
+# Each target makes the environment that it needs. To use one that exists: make test VENV=path
+PYTHON ?= python3
+VENV ?= .venv
+DEMO_VENV ?= .venv-demo
+GPU_VENV ?= .venv-gpu
+BIN = $(abspath $(VENV))/bin
+INSTALL = -m pip install --quiet --disable-pip-version-check
+PINNED = $(INSTALL) --constraint constraints.txt
+PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto flawline/v1/inspection.proto
+stubs_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
+
+.PHONY: demo test test-gpu bench bench-wide bench-triton soak accuracy lint stubs demo-model constraints
+
+demo: $(DEMO_VENV)/.installed
+	$(DEMO_VENV)/bin/python -m flawline_bench.demo build/demo
+
+test: $(VENV)/.installed
+	$(BIN)/pytest $(ARGS)
+
+test-gpu: $(GPU_VENV)/.installed
+	$(GPU_VENV)/bin/pytest -m gpu tests/engine/backends/test_contract.py $(ARGS)
+
+bench: $(VENV)/.installed
+	$(BIN)/flawline bench --variants --lines-s 20 $(ARGS)
+
+bench-wide: $(VENV)/.installed
+	$(BIN)/python -m flawline_bench.wide
+
+bench-triton: .venv-triton/.installed
+	$(MAKE) bench ARGS='--triton ".venv-triton/bin/python benchmarks/peers/triton_server.py" $(ARGS)'
+
+soak: $(VENV)/.installed
+	$(BIN)/python -m flawline_bench.soak $(ARGS)
+
+# Needs FLAWLINE_DATA. Delete a run's files from benchmarks/results and build/accuracy to make it again.
+accuracy: $(VENV)/.installed $(if $(word 2,$(wildcard benchmarks/results/*.patchcore.*)),,.venv-patchcore/.installed)
+	$(BIN)/python -m flawline_bench.accuracy --results benchmarks/results --work build/accuracy \
+		--patchcore ".venv-patchcore/bin/python benchmarks/peers/patchcore.py" $(ARGS)
+
+# Needs buf.
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	buf lint proto
+	rm -rf build/stubs && mkdir -p build/stubs && $(call stubs_into,build/stubs)
+	diff -r -x __init__.py -x __pycache__ build/stubs/flawline/v1 flawline/v1
+
+stubs: $(VENV)/.installed
+	$(call stubs_into,.)
+
+# No test or benchmark uses this seed.
+demo-model: $(VENV)/.installed
+	rm -rf build/demo-scans
+	$(BIN)/flawline synth build/demo-scans --good 160 --defective 0 --seed 1395333500
+	$(BIN)/flawline train build/demo-scans --out flawline/models/demo.onnx --full-turn --px-per-mm 107 \
+		--steps 4000 --false-rejects 0.001
+
+constraints: $(VENV)/.installed
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+$(VENV)/.installed: EXTRAS = [dev]
+$(GPU_VENV)/.installed: EXTRAS = [gpu,test]
+$(VENV)/.installed $(DEMO_VENV)/.installed $(GPU_VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PINNED) --editable '.$(EXTRAS)'
+	touch $@
+
+.venv-triton/.installed .venv-patchcore/.installed: .venv-%/.installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --requirement $<
+	touch $@

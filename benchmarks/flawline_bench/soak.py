@@ -1,0 +1,150 @@
+"""`make soak`: many full-size parts through one server on loopback, with model swaps and injected faults."""
+
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flawline.atomic import write_atomically
+from flawline.errors import Cause
+from flawline.result import Result, Verdict
+from flawline.scan import CYCLE_S, Pixels
+from flawline.synth.parts import Split, make_part
+from flawline_bench.process import RunningServer, running_server
+from flawline_client import Client
+from flawline_engine.model import DEMO, Model
+from flawline_server.journal import Journal, Query
+
+_SCANS = 12
+_ODDS = {"good": 800, "defective": 150, "dark": 10, "stalled": 10, "short": 10, "abandoned": 10, "cut": 9, "frozen": 1}
+_SWAP_PATIENCE_S = 30
+
+
+@dataclass
+class _Tally:
+    kinds: dict[str, str] = field(default_factory=dict)
+    answers: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    latencies_ms: list[float] = field(default_factory=list)
+    memory_mb: list[float] = field(default_factory=list)
+
+
+def main(
+    parts: Annotated[int, typer.Option(min=40)] = 20_000,
+    swaps: Annotated[int, typer.Option(min=0)] = 200,
+    seed: int = 0,
+) -> None:
+    demo, rng, tally = Model.load(DEMO), random.Random(seed), _Tally()
+    versions = [demo.data, Model.create(demo.proto, replace(demo.metadata, name="other")).data]
+    scans = {
+        split: [make_part(seed, split, i).pixels for i in range(_SCANS)] for split in (Split.GOOD, Split.DEFECTIVE)
+    }
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w") as log:
+        demo.save(model := Path(folder, "soak.onnx"))
+        with (
+            running_server(str(model), "--journal-quota-mb", "200", log=log) as server,
+            Client(server.address) as client,
+        ):
+            swapper = threading.Thread(target=_swap, args=(server, model, versions, swaps, parts, tally), daemon=True)
+            swapper.start()
+            for number, kind in enumerate(rng.choices(list(_ODDS), list(_ODDS.values()), k=parts)):
+                scan = rng.choice(scans[Split.DEFECTIVE if kind == "defective" else Split.GOOD])
+                tally.kinds[f"part-{number}"], started = kind, time.perf_counter()
+                result = _send(server, client, kind, scan, f"part-{number}")
+                if kind == "good":
+                    tally.latencies_ms.append(1000 * (time.perf_counter() - started))
+                tally.answers[result.part_id] += 1
+                tally.outcomes[kind, result.cause or result.verdict] += 1
+                if number % max(parts // 200, 1) == 0:
+                    tally.memory_mb.append(server.metric("process_resident_memory_bytes") / 1e6)
+            swapper.join()
+            swapped, refused = (server.metric("flawline_model_swaps_total", outcome=o) for o in ("swapped", "refused"))
+            server.process.terminate()
+            server.process.wait()
+            with closing(Journal(server.journal)) as journal:
+                journalled = Counter(entry.record.part_id for entry in journal.find(Query()))
+    print(f"{parts:,} parts, {swapped:.0f} swaps and {refused:.0f} damaged model files")
+    sys.exit(0 if _report(tally, journalled) and swapped == swaps else 1)
+
+
+def _send(server: RunningServer, client: Client, kind: str, scan: Pixels, part_id: str) -> Result:
+    half = len(scan) // 2
+
+    def strips(sender: Client) -> Iterator[Pixels]:
+        yield scan[:half]
+        if kind == "cut":
+            sender.close()
+        elif kind == "frozen":
+            server.process.send_signal(signal.SIGSTOP)
+            threading.Timer(CYCLE_S + 0.1, server.process.send_signal, [signal.SIGCONT]).start()
+        faulty = {
+            "dark": lambda: scan[half:] // 16,
+            "stalled": lambda: scan[half : half + 1].repeat(len(scan) - half, 0),
+        }
+        # A flat array makes the client abandon the call in the middle of the scan.
+        faulty |= {"short": lambda: scan[half + 256 :], "abandoned": lambda: scan[0]}
+        yield faulty.get(kind, lambda: scan[half:])()
+
+    if kind != "cut":
+        return client.inspect_strips(strips(client), part_id)
+    with Client(server.address) as doomed:
+        return doomed.inspect_strips(strips(doomed), part_id)
+
+
+def _swap(server: RunningServer, model: Path, versions: list[bytes], swaps: int, parts: int, tally: _Tally) -> None:
+    """Spread over the run. Every fifth swap is preceded by half a file."""
+    for number in range(1, swaps + 1):
+        while len(tally.kinds) < parts * number // (swaps + 1):
+            time.sleep(0.05)
+        data = versions[number % 2]
+        for outcome, contents in (("refused", data[: len(data) // 2]), ("swapped", data))[number % 5 > 0 :]:
+            before, limit = (
+                server.metric("flawline_model_swaps_total", outcome=outcome),
+                time.monotonic() + _SWAP_PATIENCE_S,
+            )
+            write_atomically(model, contents)
+            with suppress(OSError):
+                while (
+                    server.metric("flawline_model_swaps_total", outcome=outcome) == before and time.monotonic() < limit
+                ):
+                    time.sleep(0.2)
+
+
+def _report(tally: _Tally, journalled: Counter[str]) -> bool:
+    for (kind, outcome), count in sorted(tally.outcomes.items()):
+        print(f"  {kind:<10}{outcome:<18}{count:>7,}")
+    outcomes = tally.outcomes.items()
+    never_whole = "abandoned", "cut"
+    faults = {
+        "False OKs": sum(count for (kind, outcome), count in outcomes if kind != "good" and outcome == Verdict.OK),
+        "Sound parts lost": sum(
+            n for (kind, o), n in outcomes if kind in ("good", "defective") and isinstance(o, Cause)
+        ),
+        "Parts without exactly one answer": sum(tally.answers[part] != 1 for part in tally.kinds),
+        "Parts journalled twice": sum(count > 1 for count in journalled.values()),
+        "Whole parts not journalled": sum(p not in journalled for p, k in tally.kinds.items() if k not in never_whole),
+    }
+    for name, count in faults.items():
+        print(f"{name}: {count}")
+    flat = True
+    for name, values, unit in (("latency", tally.latencies_ms, "ms"), ("memory", tally.memory_mb, "MB")):
+        tenth = len(values) // 10
+        early, late = statistics.median(values[tenth : 2 * tenth]), statistics.median(values[-tenth:])
+        print(f"Median {name}: {early:.1f} {unit} in the second tenth of the run, and {late:.1f} {unit} in the last")
+        flat &= late < 1.2 * early
+    return flat and not any(faults.values())
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,48 @@
+"""Models for timing alone: the demo's network at another size, and the paper's with random weights."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from flawline.mask import Mask
+from flawline.metadata import Calibration, Extent, Geometry, Metadata
+from flawline.scan import Pixels
+from flawline_bench.reference import reference_network
+from flawline_engine.backends import Backend, open_engine
+from flawline_engine.graph import Processing, assemble, network_of, specialise
+from flawline_engine.model import DEMO, Model
+from flawline_engine.plausibility import measure_exposure
+from flawline_engine.self_test import known_scan, unpack_mask
+
+
+def write_resized_demo(path: Path, scan: Pixels) -> Path:
+    demo = Model.load(DEMO)
+    geometry = Geometry(Extent.around([scan.shape[1]]), Extent.around([len(scan)]))
+    return _write(
+        path, network_of(demo.proto), replace(demo.metadata, geometry=geometry, exposure=measure_exposure([scan]))
+    )
+
+
+def write_random_paper(path: Path) -> Path:
+    """Its threshold passes everything, as a trained one passes most parts."""
+    demo = Model.load(DEMO).metadata
+    metadata = replace(
+        demo,
+        architecture="paper",
+        blur_px=2,
+        geometry=replace(demo.geometry, full_turn=False),
+        calibration=Calibration(0.9999, None, ()),
+        known_answer=replace(demo.known_answer, threshold=1e-9),
+    )
+    return _write(path, reference_network(), metadata)
+
+
+def _write(path: Path, network: onnx.GraphProto, metadata: Metadata) -> Path:
+    graph, answer, geometry = assemble(network, Processing.of(metadata)), metadata.known_answer, metadata.geometry
+    scan = known_scan(answer.good_patch, answer.defective_patch, geometry)
+    outputs = open_engine(Backend.OPENVINO_F32, specialise(graph), geometry).run(scan, answer.threshold)
+    runs = Mask.from_array(unpack_mask(outputs, scan.shape[1])).runs
+    answer = replace(answer, score=outputs.score, mask_runs=tuple(runs.tolist()))
+    Model.create(graph, replace(metadata, known_answer=answer)).save(path)
+    return path
