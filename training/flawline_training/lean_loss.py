@@ -13,7 +13,7 @@ _DEFECTIVE_PX = 6
 _WORST_CELLS = 3
 _OUTLINED_SQUARES = 64
 """For each window, on average."""
-_EDGE_ODDS = 4
+_EDGE_ODDS = 8
 _MARGIN = 3.0
 """The logit asked of a defect at full contrast, so that strong defects score above faint ones."""
 _BEST = 1.5

@@ -13,7 +13,7 @@ from flawline_training.windows import WindowSampler
 
 STEPS = 3000
 _BATCH = 32
-_ADAM_RATE, _MUON_RATE, _DECAY = 4e-3, 0.01, 0.02
+_ADAM_RATE, _MUON_RATE, _DECAY = 8e-3, 0.01, 0.02
 _REFINING = 0.1
 """The share of those rates for a network that is already trained."""
 _MINING_ROUNDS = 12

@@ -11,6 +11,8 @@ from flawline.scan import Floats
 
 _SUPERSAMPLE = 4
 _LARGEST_PX = 200
+_BRANCHING = 0.35
+"""Without forks and bays to learn from, the outline fills them in."""
 
 
 class Outline(StrEnum):
@@ -39,14 +41,20 @@ def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float,
     softness = rng.uniform(0.3, 0.9)
     match outline:
         case Outline.CRACK:
-            solid = _stroke(rng, rng.uniform(2 * min_defect_px, largest), jag=log_uniform(rng, 0.05, 0.6))
+            length, jag = rng.uniform(2 * min_defect_px, largest), log_uniform(rng, 0.05, 0.6)
+            solid = _stroke(rng, length, jag)
+            while rng.random() < _BRANCHING:
+                solid = _joined(rng, solid, _stroke(rng, length * rng.uniform(0.2, 0.8), jag))
         case Outline.SCRATCH:
             solid = _stroke(rng, log_uniform(rng, 1.5 * min_defect_px, largest), jag=0)
         case Outline.PIT:
             solid = _blot(rng, log_uniform(rng, 0.85, 2.5) * min_defect_px, ragged=rng.uniform(0, 0.15))
             softness = rng.uniform(0.4, 1.5)
         case Outline.DENT:
-            solid = _blot(rng, log_uniform(rng, 2 * min_defect_px, 0.8 * largest), rng.uniform(0.02, 0.3))
+            length, ragged = log_uniform(rng, 2 * min_defect_px, 0.8 * largest), rng.uniform(0.02, 0.3)
+            solid = _blot(rng, length, ragged)
+            while rng.random() < 2 * _BRANCHING:
+                solid = _joined(rng, solid, _blot(rng, length * rng.uniform(0.1, 0.5), ragged))
             softness = rng.uniform(0.4, 2)
         case Outline.STAIN:
             length = rng.uniform(0.2, 1) * largest
@@ -106,6 +114,19 @@ def _band(rng: np.random.Generator, depth: float) -> Floats:
     canvas, corners = _canvas(np.append(along + 1j * near, (along + 1j * (far + depth))[::-1]), margin=1)
     cv2.fillPoly(canvas, [corners], (255,))
     return _shrink(canvas)
+
+
+def _joined(rng: np.random.Generator, first: Floats, second: Floats) -> Floats:
+    """Both shapes, touching at a random point of each one's border."""
+    borders = (cv2.Laplacian(np.pad(shape, 1), -1)[1:-1, 1:-1] < 0 for shape in (first, second))
+    here, there = (rng.choice(np.argwhere(border)) for border in borders)
+    margin = max(second.shape)
+    both = np.pad(first, margin)
+    y, x = here - there + margin
+    place = both[y : y + len(second), x : x + second.shape[1]]
+    np.maximum(place, second, out=place)
+    x, y, width, height = cv2.boundingRect((both > 0).view(np.uint8))
+    return both[y : y + height, x : x + width]
 
 
 def _canvas(points: NDArray[np.complex128], margin: float) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:

@@ -17,7 +17,9 @@ from flawline_training.simulator import Painted, Simulator
 WINDOW_PX = 128
 _DEFECTIVE_SHARE = 0.7
 _HARD_SHARE = 0.3
-_REAL_SHARE = 0.15
+_REAL_SHARE = 0.3
+_REAL_CONTRAST = 0.6
+"""A real defect is to score as high as a clear simulated one."""
 _GAIN = 0.6, 1.4
 
 
@@ -49,7 +51,7 @@ class Batch:
     judged: Bools
     """Both (windows, WINDOW_PX, WINDOW_PX)."""
     contrasts: Floats
-    """(windows,) Of each simulated defect, and zero elsewhere."""
+    """(windows,) Of each window's defect."""
 
 
 class WindowSampler:
@@ -73,7 +75,7 @@ class WindowSampler:
                 window.label,
                 window.judged,
             )
-            contrasts[index] = window.painted.contrast if window.painted else 0
+            contrasts[index] = window.painted.contrast if window.painted else _REAL_CONTRAST
         return batch
 
     def window(self) -> Window:
