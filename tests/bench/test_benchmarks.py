@@ -1,0 +1,29 @@
+"""That the benchmarks run and report what they saw. No test judges a time."""
+
+import json
+import subprocess
+import sys
+
+from flawline.images import find_images
+
+
+def test_bench_measures_a_running_server_and_writes_its_reports(flawline, server, tmp_path):
+    before = server.metric("flawline_parts_total")
+    printed = flawline("bench", "--server", server.address, "--parts", 2, "--out", tmp_path).stdout
+    measured = json.loads((tmp_path / "bench.json").read_text())
+    assert [len(run["latencies_ms"]) for run in measured["runs"]] == [2, 2, 2, 2, 10, 10]
+    assert server.metric("flawline_parts_total") - before >= 28
+    assert all(run["max_ms"] == max(run["latencies_ms"]) for run in measured["runs"])
+    assert measured["machine"] in printed
+    assert f"{measured['reference_ms'] / measured['runs'][0]['p50_ms']:.1f}" in printed
+    assert (tmp_path / "bench.html").read_text().count("data:image/svg+xml") == 2
+
+
+def test_the_demo_runs_without_torch_and_draws_overlays(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError")
+    done = subprocess.run(
+        [sys.executable, "-m", "flawline_bench.demo", "out"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "of 16 verdicts are right" in done.stdout, done.stderr
+    assert done.stdout.count(" NOK ") >= 8
+    assert len(find_images(tmp_path / "out")) == 16

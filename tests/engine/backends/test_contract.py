@@ -1,0 +1,119 @@
+"""What every backend promises."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from flawline.errors import EngineError
+from flawline.mask import iou
+from flawline.scan import PixelFormat, Strip
+from flawline_engine.backends import Backend, open_engine
+from flawline_engine.graph import specialise
+from flawline_engine.inspector import Inspector
+from flawline_engine.self_test import SCORE_TOLERANCE, unpack_mask
+from flawline_engine.web import Web
+from scenes import with_blot
+
+ON_A_GPU = [pytest.param(backend, marks=pytest.mark.gpu) for backend in (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA)]
+
+
+@pytest.fixture(params=[Backend.OPENVINO, Backend.OPENVINO_F32, Backend.ONNXRUNTIME_CPU, "double", *ON_A_GPU])
+def backend(request):
+    if request.param != "double":
+        return request.param
+    request.getfixturevalue("gpu")
+    return Backend.TENSORRT
+
+
+@pytest.fixture
+def engine(backend, graph, small):
+    with closing(open_engine(backend, graph, small)) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def exact(graph, small):
+    return open_engine(Backend.OPENVINO_F32, graph, small)
+
+
+@pytest.fixture(scope="module")
+def crop(good):
+    return good[:259, 400:603]
+
+
+def test_a_defect_is_marked_where_it_is(engine, crop):
+    scan, disc = with_blot(crop, 100, 150)
+    outputs = engine.run(scan, 0.6)
+    assert not outputs.ok
+    assert iou(unpack_mask(outputs, 203), disc) > 0.85
+    assert engine.run(crop, 0.6).ok
+
+
+@pytest.mark.parametrize("shape", [(259, 203), (120, 100), (300, 300), (241, 129)])
+def test_any_admitted_size_agrees_with_fp32(engine, exact, good, shape):
+    scan, _ = with_blot(good[: shape[0], 300 : 300 + shape[1]], 60, shape[1] - 25)
+    outputs, expected = engine.run(scan, 0.6), exact.run(scan, 0.6)
+    assert abs(outputs.score - expected.score) <= SCORE_TOLERANCE
+    assert iou(unpack_mask(outputs, shape[1]), unpack_mask(expected, shape[1])) > 0.97
+
+
+def test_the_threshold_changes_without_a_rebuild(engine, crop):
+    scan, _ = with_blot(crop, 100, 100)
+    assert [engine.run(scan, threshold).ok for threshold in (0.6, 0.99999, 0.6, 0.99999)] == [False, True, False, True]
+
+
+def test_memory_layout_does_not_matter(engine, crop):
+    scan, _ = with_blot(crop, 40, 60)
+    expected = engine.run(scan, 0.6)
+    for view in (np.asfortranarray(scan), np.repeat(scan, 2, axis=1)[:, ::2], scan[::-1].copy()[::-1]):
+        assert np.array_equal(engine.run(view, 0.6).mask, expected.mask)
+
+
+def test_outputs_belong_to_the_caller(engine, crop):
+    first = engine.run(with_blot(crop, 100, 100)[0], 0.6)
+    mask, heat = first.mask.copy(), first.heat.copy()
+    engine.run(crop, 0.6)
+    assert np.array_equal(first.mask, mask)
+    assert np.array_equal(first.heat, heat)
+
+
+def test_concurrent_requests_get_their_own_answers(engine, crop):
+    def found_at(y):
+        scan, _ = with_blot(crop[: 200 + y % 3], y, 100)
+        return np.argwhere(unpack_mask(engine.run(scan, 0.6), 203))[:, 0].mean()
+
+    places = list(range(30, 170, 5))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(found_at, places)) == pytest.approx(places, abs=2)
+
+
+def test_a_graph_without_the_outline_gives_the_same_heat(backend, demo, engine, small, crop):
+    scan, _ = with_blot(crop, 100, 100)
+    with closing(open_engine(backend, specialise(demo.proto, outline=False), small)) as finder:
+        assert finder.run(scan, 0.6).heat == pytest.approx(engine.run(scan, 0.6).heat, abs=SCORE_TOLERANCE)
+
+
+def test_a_failure_is_an_engine_error_and_the_next_run_works(engine, crop):
+    with pytest.raises(EngineError):
+        engine.run(np.zeros((0, 0), np.uint8), 0.6)
+    assert engine.run(crop, 0.6).ok
+
+
+def test_full_scans_and_webs_agree_with_the_default_backend(backend, demo, inspector, good, cracked):
+    with Inspector.open(demo, backend) as other:
+        for scan in (good, cracked.pixels):
+            result, expected = other.inspect(scan), inspector.inspect(scan)
+            assert result.verdict == expected.verdict
+            assert abs(result.score - expected.score) <= SCORE_TOLERANCE
+            assert iou(result.mask, expected.mask) > 0.97
+        web = Web(other, "web")
+        sections = [*web.add(Strip(0, PixelFormat.MONO8, with_blot(good[:900], 500, 700)[0])), web.end()]
+        assert [round(d.y + d.height / 2, -1) for section in sections for d in section.result.defects] == [500]
+
+
+@pytest.mark.parametrize("backend", [Backend.OPENVINO, *ON_A_GPU])
+def test_the_papers_network_passes_its_self_test(backend, paper, good):
+    with Inspector.open(paper, backend) as inspector:
+        assert 0 < inspector.inspect(good).score < 1

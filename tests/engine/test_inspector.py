@@ -1,0 +1,144 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from flawline.errors import Cause, EngineError
+from flawline.mask import iou
+from flawline.scan import to_rgb
+from flawline.synth.parts import Split, make_part
+from flawline_engine.backends import Backend, open_engine
+from flawline_engine.graph import Processing, assemble, network_of, specialise
+from flawline_engine.inspector import Inspection, Inspector
+from flawline_engine.model import Model
+from flawline_engine.self_test import SCORE_TOLERANCE, unpack_mask
+from flawline_engine.sweep import Pass, Sweep
+from scenes import assert_same, with_blot
+
+
+def test_the_demo_judges_fresh_synthetic_parts(inspector):
+    for index in range(12):
+        part = make_part(4242, Split.DEFECTIVE, index)
+        result = inspector.inspect(part.pixels)
+        assert result.verdict == "NOK"
+        assert iou(result.mask, part.mask) > 0.5
+        assert inspector.inspect(make_part(4242, Split.GOOD, index).pixels).verdict == "OK"
+
+
+def test_a_defect_has_its_box_area_and_size_in_mm(inspector, good):
+    scan, disc = with_blot(good, 2000, 1200, length=40)
+    result = inspector.inspect(scan, "A17")
+    [defect] = result.defects
+    assert (defect.x, defect.y, defect.width, defect.height) == pytest.approx(
+        cv2.boundingRect(disc.view(np.uint8)), abs=2
+    )
+    assert defect.area_px == result.mask.sum() == pytest.approx(disc.sum(), rel=0.05)
+    assert (defect.peak_score, defect.width_mm, result.part_id) == (result.score, defect.width / 107, "A17")
+
+
+@pytest.mark.parametrize("y", [0, 3, 3334, 3326])
+def test_a_defect_across_the_seam_is_one_defect(inspector, good, y):
+    scan, disc = with_blot(good, y, 700)
+    result = inspector.inspect(scan)
+    [defect] = result.defects
+    assert (defect.y, defect.height) == pytest.approx(((y - 14) % 3335, 29), abs=2)
+    assert iou(result.mask, disc) > 0.85
+
+
+@pytest.mark.parametrize(("length", "verdict"), [(4, "OK"), (5, "OK"), (10, "NOK"), (14, "NOK")])
+def test_marks_under_the_tolerance_pass_and_larger_ones_fail(inspector, good, length, verdict):
+    for y, x in ((500, 300), (1503, 705), (0, 1002)):
+        assert inspector.inspect(with_blot(good, y, x, length, contrast=0.5)[0]).verdict == verdict
+
+
+def test_the_file_alone_gives_the_same_answer_for_grey_and_colour(demo, inspector, cracked):
+    session = onnxruntime.InferenceSession(demo.data, providers=["CPUExecutionProvider"])
+    tinted = (to_rgb(cracked.pixels) * np.array([1.0, 0.9, 0.5])).astype(np.uint8)
+    for pixels in (cracked.pixels, tinted):
+        ok, score, mask, _ = session.run(None, {"pixels": np.atleast_3d(pixels)})
+        result = inspector.inspect(pixels)
+        assert not ok.item()
+        assert abs(score.item() - result.score) <= SCORE_TOLERANCE
+        assert iou(np.unpackbits(mask, axis=1, count=1395).view(bool), result.mask) > 0.97
+
+
+@pytest.mark.parametrize("height", [1, 100, 128, 777, 3334])
+def test_strips_of_any_height_give_the_whole_scans_result(inspector, cracked, height):
+    scan = with_blot(with_blot(cracked.pixels, 2, 300)[0], 1616, 900)[0]
+    inspection = Inspection(inspector, "")
+    for lines in range(height, len(scan), height):
+        while inspection.is_due(scan[:lines]):
+            inspection.advance(scan[:lines])
+    assert_same(inspection.finish(scan), inspector.inspect(scan))
+
+
+@pytest.fixture(scope="module")
+def engines(demo):
+    def compile_graph(full_turn, outline=True):
+        graph = specialise(assemble(network_of(demo.proto), Processing(True, 4, full_turn)), outline=outline)
+        return open_engine(Backend.OPENVINO_F32, graph, demo.metadata.geometry)
+
+    return compile_graph(False, outline=False), compile_graph(False), compile_graph(True)
+
+
+@settings(max_examples=40)
+@given(
+    lines=st.integers(120, 2600),
+    height=st.integers(30, 2000),
+    places=st.lists(st.floats(0, 1), max_size=5),
+    wraps=st.booleans(),
+)
+@example(lines=2600, height=2600, places=[0, 0.59, 1], wraps=True)
+@example(lines=1025, height=64, places=[0, 0.08, 0.5, 1], wraps=False)
+def test_tiles_equal_the_whole_scan_graph(engines, good, lines, height, places, wraps):
+    scan, (find, outline, wrapping) = good[:lines, 400:501], engines
+    for place in places:
+        scan = with_blot(scan, round(place * (lines - 1)), 50, 40, wraps)[0]
+    processing = Processing(True, 4, wraps)
+    passes = Pass(find, processing.context_lines(outline=False)), Pass(outline, processing.context_lines(outline=True))
+    sweep = Sweep(*passes, (2600, 101), 0.6, wraps=wraps)
+    for arrived in range(height, lines, height):
+        sweep.advance(scan[:arrived])
+    outputs, expected = sweep.finish(scan), (wrapping if wraps else outline).run(scan, 0.6)
+    np.testing.assert_allclose(outputs.heat, expected.heat, atol=1e-5)
+    assert iou(unpack_mask(outputs, 101), unpack_mask(expected, 101)) > 0.999
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause", "words"),
+    [
+        (lambda scan: scan.T, Cause.SCAN_SIZE, "turned by 90°"),
+        (lambda scan: scan[:-64], Cause.SCAN_SIZE, "3271 lines"),
+        (lambda scan: scan[:0], Cause.SCAN_SIZE, "0 lines"),
+        (lambda scan: scan / 255, Cause.MALFORMED_SCAN, "float64"),
+        (lambda scan: scan.astype(np.uint16), Cause.MALFORMED_SCAN, "bits"),
+        (lambda scan: scan.tobytes(), Cause.MALFORMED_SCAN, "bytes"),
+    ],
+)
+def test_a_wrong_array_is_an_error_that_says_why(inspector, good, spoil, cause, words):
+    result = inspector.inspect(spoil(good))
+    assert (result.verdict, result.cause, result.mask) == ("ERROR", cause, None)
+    assert words in result.error
+
+
+def test_an_overflow_in_the_network_is_never_a_pass(demo, good):
+    network = network_of(demo.proto)
+    for tensor in network.initializer:
+        if tensor.name.endswith("weight"):
+            tensor.raw_data = (np.frombuffer(tensor.raw_data, np.float32) * 1e10).tobytes()
+    graph = specialise(assemble(network, Processing(True, 4, False)))
+    for backend in (Backend.OPENVINO, Backend.ONNXRUNTIME_CPU):
+        outputs = open_engine(backend, graph, demo.metadata.geometry).run(good[:200, :200], 0.6)
+        assert not outputs.ok
+        with pytest.raises(EngineError, match="not a number"):
+            outputs.checked(0.6)
+
+
+def test_a_model_that_does_not_give_its_known_answer_is_refused(demo):
+    answer = replace(demo.metadata.known_answer, mask_runs=(0, 500))
+    with pytest.raises(EngineError, match="self-test"):
+        Inspector.open(Model.create(demo.proto, replace(demo.metadata, known_answer=answer)), Backend.OPENVINO)

@@ -1,0 +1,62 @@
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from flawline.errors import PartError
+from flawline.scan import PixelFormat, Strip
+from flawline_engine.inspector import Inspector
+from flawline_engine.web import Web
+from scenes import strips_of, with_blot
+
+
+def sections_of(inspector, blocks):
+    web, line = Web(inspector, "coil"), 0
+    for block in blocks:
+        yield from web.add(Strip(line, PixelFormat.MONO8, block))
+        line += len(block)
+    yield web.end()
+
+
+@pytest.mark.parametrize("height", [50, 256, 10_005])
+def test_each_defect_is_reported_once_at_its_line_and_sections_leave_no_gap(inspector, good, height):
+    places, pixels = [20, 256, 1536, 3335, 7000, 9990], np.vstack([good, good[::-1], good])
+    for y in places:
+        pixels = with_blot(pixels, y, 600, wraps=False)[0]
+    sections = list(sections_of(inspector, strips_of(pixels, height)))
+    assert [s.first_line for s in sections] == [0, *itertools.accumulate(s.lines for s in sections)][:-1]
+    assert sections[-1].first_line + sections[-1].lines == len(pixels)
+    assert {section.result.verdict for section in sections} <= {"OK", "NOK"}
+    found = sorted(defect.y + defect.height // 2 for section in sections for defect in section.result.defects)
+    assert found == pytest.approx(places, abs=2)
+    mask = np.vstack([section.result.mask for section in sections])
+    assert mask[places, 600].all()
+
+
+def test_memory_stays_constant_even_along_an_endless_scratch(inspector, good):
+    scratched = good.copy()
+    scratched[:, 700:704] //= 3
+    tracemalloc.start()
+    try:
+        peaks = []
+        for section in sections_of(inspector, strips_of(scratched, 500) * 12):
+            assert section.result.verdict == "NOK"
+            peaks.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
+    assert len(peaks) > 6
+    assert peaks[-1] < 1.3 * peaks[1]
+
+
+def test_a_dark_stretch_is_an_error_and_the_web_goes_on(inspector, good):
+    pixels = good.copy()
+    pixels[1500:1700] = 0
+    sections = list(sections_of(inspector, strips_of(pixels, 128)))
+    assert {s.result.verdict for s in sections if s.first_line < 1700 and s.first_line + s.lines > 1500} == {"ERROR"}
+    assert (sections[0].result.verdict, sections[-1].result.verdict) == ("OK", "OK")
+
+
+def test_a_model_with_whole_scan_statistics_is_refused(paper):
+    with Inspector.open(paper) as inspector, pytest.raises(PartError, match="needs whole scans"):
+        Web(inspector, "coil")

@@ -1,0 +1,105 @@
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from flawline.errors import PartError
+from flawline.images import find_images, read_scan
+from flawline.scan import LUMINANCE, to_grey
+
+GREY = np.random.default_rng(0).integers(256, size=(40, 31)).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [(f"a b é.{suffix}", "L") for suffix in ("png", "BMP", "tif", "TIFF", "pgm")]
+    + [("a.png", mode) for mode in ("P", "LA", "RGB", "RGBA")]
+    + [("a.bmp", "RGB"), ("a.tif", "RGBA"), ("a.tif", "P")],
+)
+def test_every_8_bit_form_gives_the_same_pixels(tmp_path, name, mode):
+    Image.fromarray(GREY).convert(mode).save(tmp_path / name)
+    assert np.array_equal(to_grey(read_scan(tmp_path / name)), GREY)
+    assert np.array_equal(to_grey(read_scan(tmp_path / name, bits=12)), GREY)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_16_bit_files_need_their_depth_stated(tmp_path, suffix, bits):
+    cv2.imwrite(path := tmp_path / f"a.{suffix}", GREY.astype(np.uint16) << (bits - 8))
+    assert np.array_equal(read_scan(path, bits), GREY)
+    with pytest.raises(PartError, match="--bits"):
+        read_scan(path)
+    with pytest.raises(PartError, match="does not fit 9 bits"):
+        read_scan(path, 9)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "ppm"])
+def test_16_bit_colour_is_never_cut_to_its_high_byte_in_silence(tmp_path, suffix):
+    cv2.imwrite(path := tmp_path / f"a.{suffix}", np.dstack([GREY.astype(np.uint16) * 257] * 3))
+    assert np.array_equal(to_grey(read_scan(path, 16)), GREY)
+    for bits in (None, 12):
+        with pytest.raises(PartError, match="bits"):
+            read_scan(path, bits)
+
+
+def test_a_pgm_that_names_its_white_level_needs_no_option(tmp_path):
+    (path := tmp_path / "a.pgm").write_bytes(b"P5 31 40 4095\n" + np.rint(GREY / 255 * 4095).astype(">u2").tobytes())
+    assert np.array_equal(read_scan(path), GREY)
+
+
+def test_a_file_is_read_the_way_up_that_viewers_show_it(tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(np.rot90(GREY)).save(tmp_path / "a.png", exif=exif)
+    assert np.array_equal(read_scan(tmp_path / "a.png"), GREY)
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (
+            lambda path: Image.fromarray(GREY).save(path, save_all=True, append_images=[Image.fromarray(GREY)]),
+            "2 pages",
+        ),
+        (lambda path: Image.fromarray(GREY.astype(np.float32)).save(path), "fractional"),
+        (lambda path: path.write_bytes(b""), "cannot identify"),
+        (lambda path: path.write_bytes(b"P5 9000 9000 255\n"), "over the limit"),
+        (lambda path: path.write_bytes(b"P5 90000 90000 255\n"), "limit"),
+        (lambda path: path.write_bytes(b"P5 90 90 255\nshort"), "cannot read"),
+        (lambda path: None, "No such file"),
+    ],
+)
+def test_an_unusable_file_is_named_with_the_cause(tmp_path, write, words):
+    write(path := tmp_path / "scan.tif")
+    with pytest.raises(PartError, match=words) as refusal:
+        read_scan(path)
+    assert "scan.tif" in str(refusal.value)
+
+
+def test_strays_in_a_folder_are_passed_over(tmp_path):
+    for name in ("Thumbs.db", "._a.png", "notes.txt", "b.PNG", "a.Jpeg"):
+        (tmp_path / name).touch()
+    assert [path.name for path in find_images(tmp_path)] == ["a.Jpeg", "b.PNG"]
+
+
+def test_luminance_has_the_papers_weights_in_either_channel_order():
+    colour = np.random.default_rng(0).integers(256, size=(50, 50, 3)).astype(np.uint8)
+    assert np.abs(to_grey(colour) - colour @ LUMINANCE).max() < 0.8
+    assert np.array_equal(to_grey(colour[:, :, ::-1], bgr=True), to_grey(colour))
+
+
+def test_public_sample_files_agree_with_a_second_decoder_or_are_refused(outside_folder):
+    agreed, wrong = 0, []
+    for path in find_images(outside_folder("FLAWLINE_FORMATS")):
+        try:
+            ours = to_grey(read_scan(path, bits=16))
+        except PartError:
+            continue
+        theirs = cv2.imread(path, cv2.IMREAD_COLOR_RGB)
+        # OpenCV does not scale by a PNM file's white level.
+        if theirs is not None and path.parent.name != "pnm":
+            # The two round 5-bit channels differently.
+            same = theirs.shape[:2] == ours.shape and np.abs(to_grey(theirs).astype(int) - ours).max() <= 8
+            agreed += same
+            wrong += [] if same else [path.name]
+    assert wrong == []
+    assert agreed > 180
