@@ -109,7 +109,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Exposure:
-    """The extremes of the training scans, over any 32 consecutive lines. Levels and changes are in grey levels."""
+    """The extremes of the training scans, over short runs of lines. Levels and changes are in grey levels."""
 
     darkest: float
     brightest: float

@@ -9,7 +9,7 @@ from flawline.errors import Cause, PartError
 from flawline.metadata import Exposure
 from flawline.scan import Floats, Pixels
 
-_BLOCK_LINES, _ZONE_LINES, _FAR_LINES = 32, 512, 24
+_BLOCK_LINES, _TRAVEL_LINES, _ZONE_LINES, _FAR_LINES = 32, 128, 512, 24
 _ZONES, _SAMPLES = 8, 128
 _WHITE = 254
 _SHORTEST_REPEAT = 8
@@ -17,7 +17,7 @@ _WEIGHTS = np.random.default_rng(0).integers(2**63, size=_SAMPLES // 8, dtype=np
 
 # How far a scan may go beyond the training scans, as factors.
 _DIMMEST, _BRIGHTEST, _MOST_UNEVEN, _FLATTEST, _SLOWEST = 0.4, 2.0, 0.6, 0.15, 0.25
-_CLEAR_TRAVEL = 0.15
+_CLEAR_TRAVEL = 0.1
 """Below this, the surface looks too much like noise to tell a stalled part by it."""
 
 
@@ -47,11 +47,11 @@ class Survey:
         return self
 
     def blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Level, clipped share, change and travel, for every run of _BLOCK_LINES lines."""
-        level, clipped, change, far = _running_mean(
-            np.einsum("ijk->ji", self._figures[:, : self._lines]) / _ZONES, _BLOCK_LINES
-        ).T
-        return level, clipped, change, far / (change + 1e-6) - 1
+        """Level, clipped share, change and travel, for every run of lines. Travel is noisy, and takes longer runs."""
+        lines = np.einsum("ijk->ji", self._figures[:, : self._lines]) / _ZONES
+        level, clipped, change = _running_mean(lines[:, :3], _BLOCK_LINES).T
+        near, far = _running_mean(lines[:, 2:], min(_TRAVEL_LINES, self._lines)).T
+        return level, clipped, change, far / (near + 1e-6) - 1
 
     def zones(self) -> tuple[Floats, Floats]:
         """The least relative level and the least change of each zone, over long runs of lines."""

@@ -15,14 +15,14 @@ def answer(demo):
 
 
 def good_scores(rng, count):
-    return special.expit(rng.gumbel(0, 0.2, count))
+    return special.expit(rng.gumbel(0, 0.28, count))
 
 
-@pytest.mark.parametrize(("count", "most"), [(5, 0.1), (25, 0.03), (300, 0.014)])
+@pytest.mark.parametrize(("count", "most"), [(5, 0.03), (25, 0.02), (300, 0.014)])
 def test_the_false_reject_rate_nears_the_one_asked_for(answer, count, most):
     rng = np.random.default_rng(0)
     thresholds = [calibrate(good_scores(rng, count).tolist(), 0.01, answer).threshold for _ in range(40)]
-    assert 0.007 < np.greater.outer(good_scores(rng, 20_000), thresholds).mean() < most
+    assert 0.005 < np.greater.outer(good_scores(rng, 20_000), thresholds).mean() < most
 
 
 def test_one_defective_scan_among_the_good_does_not_lift_the_threshold(answer):

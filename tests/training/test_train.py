@@ -13,13 +13,15 @@ from flawline.errors import FlawlineError, ModelError
 from flawline.images import find_images, read_scan, write_image
 from flawline.mask import iou
 from flawline.metadata import Band
+from flawline.scan import fingerprint
 from flawline_bench.process import FLAWLINE
 from flawline_client import Client
 from flawline_engine.graph import Processing
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
-from flawline_training.dataset import good_scans, labelled_defects
+from flawline_training.dataset import Scan, good_scans, labelled_defects
 from flawline_training.export import check_parity, export, restore
+from flawline_training.holdout import hold_out
 from flawline_training.lean_recipe import train_lean
 from flawline_training.material import Material
 from flawline_training.networks import Paper
@@ -77,6 +79,17 @@ def test_refining_with_real_defects_names_a_bad_training_scan_and_remembers_the_
     assert "dented.png" in done.stderr
     flawline("inspect", tmp_path / "new/dented.png", "--model", tmp_path / "m.onnx", status=1)
     assert len(json.loads(flawline("evaluate", tmp_path / "m.onnx", dataset, "--json").stdout)["left_out"]) >= 16
+
+
+def test_exposures_of_one_part_are_held_out_together(dataset):
+    scans = [
+        Scan(scan.path, pixels := (scan.pixels * gain).astype(np.uint8), fingerprint(pixels))
+        for gain in (0.7, 0.85, 1)
+        for scan in good_scans(dataset)
+    ]
+    learnt, held_out = hold_out(np.random.default_rng(0), scans, set())
+    assert 14 <= len(held_out) <= 21
+    assert not {scan.path for scan in learnt} & {scan.path for scan in held_out}
 
 
 def test_a_seed_gives_the_same_network(trained, dataset):

@@ -21,6 +21,8 @@ LOWEST_THRESHOLD = 0.5
 """Below this the network itself calls a mark clean, as it was taught to call those under the tolerance."""
 _HIGHEST_THRESHOLD = 0.9
 """Above this, plain defects would pass."""
+_PRIOR_DEVIATION, _PRIOR_SCANS = 0.35, 8
+"""A few scans say little about the spread of good scores' logits, so it leans on the usual one, as if from so many."""
 _log = logging.getLogger(__name__)
 
 
@@ -47,10 +49,9 @@ def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer
     logits = special.logit(np.clip(scores, 1e-6, 1 - 1e-6))
     median, spread = np.median(logits), stats.median_abs_deviation(logits, scale="normal")
     usual = logits[logits <= max(median + 5 * spread, special.logit(0.6))]
-    fitted = usual.max()
-    if np.ptp(usual) > 1e-6:
-        fitted = stats.gumbel_r.isf(false_rejects, *stats.gumbel_r.fit(usual, method="MM"))
-    threshold = float(special.expit(fitted))
+    variance = (len(usual) * usual.var() + _PRIOR_SCANS * _PRIOR_DEVIATION**2) / (len(usual) - 1 + _PRIOR_SCANS)
+    deviations = (stats.gumbel_r.isf(false_rejects) - stats.gumbel_r.mean()) / stats.gumbel_r.std()
+    threshold = float(special.expit(usual.mean() + deviations * np.sqrt(variance * (1 + 1 / len(usual)))))
     if threshold > _HIGHEST_THRESHOLD:
         _log.warning("Good scans score as high as defects: expect more false rejects than were asked for")
     threshold = min(max(threshold, LOWEST_THRESHOLD), _HIGHEST_THRESHOLD)

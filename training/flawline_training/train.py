@@ -20,6 +20,7 @@ from flawline_training import lean_recipe, paper_recipe
 from flawline_training.calibration import MIN_SCANS, calibrate, score_scans
 from flawline_training.dataset import Scan, geometry_of
 from flawline_training.export import check_parity, export, restore
+from flawline_training.holdout import hold_out
 from flawline_training.known_answer import make_known_answer
 from flawline_training.material import Labelled, Material
 from flawline_training.networks import Lean, Network, Paper
@@ -27,7 +28,6 @@ from flawline_training.options import Architecture, Options
 from flawline_training.schedule import Progress, Schedule
 
 MIN_GOOD_SCANS = 2 * MIN_SCANS
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 299
 _LEAN_SECONDS = 255
 """The default schedule is cut short on a slow machine, so that the whole command stays within five minutes."""
 _log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def train(
     geometry, exposure = geometry_of(scans, options), measure_exposure(scan.pixels for scan in scans)
     processing = _processing(options, geometry)
     seen = set(start.metadata.trained_on if start else ())
-    learnt, held_out = _split(rng, scans, seen)
+    learnt, held_out = hold_out(rng, scans, seen)
     _log.info("Learning from %d good scans, and holding out %d to set the threshold", len(learnt), len(held_out))
     material = Material([scan.pixels for scan in learnt], defective, geometry, options.min_defect_px)
     network = _fit(material, options, rng, restore(start) if start else None, progress)
@@ -102,15 +102,6 @@ def _processing(options: Options, geometry: Geometry) -> Processing:
     if options.full_turn and geometry.lines.min < (fewest := processing.top_lines + MULTIPLE_PX + BORDER_PX):
         raise FlawlineError(f"--full-turn needs scans of well over {fewest} lines")
     return processing
-
-
-def _split(rng: np.random.Generator, scans: Sequence[Scan], seen: set[str]) -> tuple[list[Scan], list[Scan]]:
-    """The scans to learn from, and those to hold out, which no earlier training may have seen."""
-    fresh = [index for index in rng.permutation(len(scans)) if scans[index].fingerprint not in seen]
-    if len(fresh) < MIN_SCANS:
-        raise FlawlineError(f"the threshold needs at least {MIN_SCANS} scans that are new to the starting model")
-    chosen = set(fresh[: min(max(MIN_SCANS, round(_HELD_OUT_SHARE * len(scans))), _MOST_HELD_OUT)])
-    return [s for i, s in enumerate(scans) if i not in chosen], [s for i, s in enumerate(scans) if i in chosen]
 
 
 def _fit(

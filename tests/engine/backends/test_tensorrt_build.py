@@ -86,7 +86,7 @@ def test_the_real_builder_gives_its_reason_for_refusing(rtx, graph, demo):
     for target, source in zip(mixed.graph.initializer, graph.graph.initializer, strict=True):
         if target.name == name:
             target.CopyFrom(source)
-    with pytest.raises(EngineError, match="could not (parse|build)"):
+    with pytest.raises(EngineError, match=r"could not (parse|build)"):
         build_plan(rtx, mixed.SerializeToString(), BuildOptions.covering(demo.metadata.geometry))
 
 

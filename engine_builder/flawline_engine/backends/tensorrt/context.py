@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +41,7 @@ class _Buffer:
 class Context:
     """Used by one thread at a time, which has made the device current."""
 
-    def __init__(self, engine: Any, outputs: Sequence[str], largest: tuple[int, ...]) -> None:
+    def __init__(self, create_context: Callable[[], Any], outputs: Sequence[str], largest: tuple[int, ...]) -> None:
         self._outputs = outputs
         self._graph: Any = None
         self._views: dict[str, NDArray[Any]] = {}
@@ -51,7 +51,7 @@ class Context:
             self._stream = cuda.call("cudaStreamCreateWithFlags", cuda.runtime.cudaStreamNonBlocking)
             stack.callback(_release, "cudaStreamDestroy", self._stream)
             self._buffers = {name: _allocate(stack, name, shape) for name, shape in self._shapes(largest).items()}
-            self._context = checked(engine.create_execution_context(), "create an execution context")
+            self._context = checked(create_context(), "create an execution context")
             stack.callback(delattr, self, "_context")
             for name, buffer in self._buffers.items():
                 checked(self._context.set_tensor_address(name, buffer.device), f"bind {name}")

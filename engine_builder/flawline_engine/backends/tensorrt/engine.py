@@ -30,7 +30,7 @@ class TensorRtEngine:
             lambda: build_plan(trt, data, options),
         )
         outputs = [output.name for output in graph.graph.output]
-        self._contexts = Pool(lambda: Context(self._engine, outputs, options.largest), Context.close)
+        self._contexts = Pool(lambda: Context(self._create_context, outputs, options.largest), Context.close)
 
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
         # The current device belongs to the thread.
@@ -43,3 +43,7 @@ class TensorRtEngine:
         self._contexts.close()
         self._engine = None
         self._runtime = None
+
+    def _create_context(self) -> object:
+        """A context is not handed the engine itself, which a traceback could then keep alive past `close`."""
+        return self._engine.create_execution_context()
