@@ -43,7 +43,7 @@ def trained_path(flawline, dataset):
         "--px-per-mm",
         100,
         "--ignore",
-        "x=-16:",
+        "x=-32:",
     )
     return path
 

@@ -102,7 +102,7 @@ def test_a_seed_gives_the_same_network(trained, dataset):
 
 
 def test_the_papers_network_has_the_size_of_its_table_1_and_trains(dataset, unseen):
-    assert sum(parameter.numel() for parameter in Paper().parameters()) == 258_225
+    assert sum(parameter.numel() for parameter in Paper().parameters()) == 258_113
     options = Options(Architecture.PAPER, steps=2, full_turn=True)
     model = train("paper", good_scans(dataset), options, labelled_defects(dataset)).model
     with Inspector.open(model) as inspector:

@@ -76,7 +76,7 @@ class Simulator:
         label[place] |= marked
         if shape.outline is Outline.PATCH:
             # Far inside, another finish looks like any good surface.
-            judged[place] &= ~cv2.erode(marked.view(np.uint8), _RIM).view(bool)
+            judged[place] &= ~cv2.erode((cover > 0.5).view(np.uint8), _RIM).view(bool)
         return Painted(shape.outline, contrast)
 
     def _damage(self, surface: Floats, level: float, contrast: float, outline: Outline) -> Floats:

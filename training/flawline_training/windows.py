@@ -21,6 +21,8 @@ _REAL_SHARE = 0.3
 _REAL_CONTRAST = 0.6
 """A real defect is to score as high as a clear simulated one."""
 _GAIN = 0.6, 1.4
+_SATURATED = 240
+"""No gain lifts a window's mean level over this, where clipping would hide a faint defect."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class WindowSampler:
         pixels = scan[rows, columns][mirror].astype(np.float32)
         label = np.zeros(pixels.shape, bool) if mask is None else mask[rows, columns][mirror]
         judged = material.geometry.judged(lines, width, rows, columns)[mirror]
-        pixels *= log_uniform(rng, *_GAIN)
+        pixels *= log_uniform(rng, _GAIN[0], min(_GAIN[1], max(1, _SATURATED / (float(pixels.mean()) + 1))))
         for _ in range(rng.integers(3)):
             self._simulator.add_speck(pixels)
         paint = mask is None and rng.random() < _DEFECTIVE_SHARE
