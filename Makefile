@@ -6,8 +6,9 @@ GPU_VENV ?= .venv-gpu
 BIN = $(abspath $(VENV))/bin
 INSTALL = -m pip install --quiet --disable-pip-version-check
 PINNED = $(INSTALL) --constraint constraints.txt
-PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto flawline/v1/inspection.proto
-stubs_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
+PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto
+stubs_into = $(PROTOC) --python_out=$(1) --mypy_out=quiet:$(1) $(wildcard proto/flawline/*/*.proto proto/flawline/*/*/*.proto) \
+	&& $(PROTOC) --grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) flawline/v1/inspection.proto
 
 .PHONY: demo test test-gpu bench bench-wide bench-triton soak accuracy lint stubs demo-model constraints
 
@@ -45,7 +46,7 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 	buf lint proto
 	rm -rf build/stubs && mkdir -p build/stubs && $(call stubs_into,build/stubs)
-	diff -r -x __init__.py -x __pycache__ build/stubs/flawline/v1 flawline/v1
+	for folder in v1 oip; do diff -r -x __init__.py -x __pycache__ build/stubs/flawline/$$folder flawline/$$folder || exit 1; done
 
 stubs: $(VENV)/.installed
 	$(call stubs_into,.)

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from flawline.errors import Cause, PartError
 from flawline.scan import MAX_PIXELS, Pixels, to_8_bits
 
-SUFFIXES = frozenset({".png", ".bmp", ".tif", ".tiff", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm"})
+_SUFFIXES = ".png", ".bmp", ".tif", ".tiff", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm"
 _FORMATS = ("PNG", "BMP", "TIFF", "JPEG", "PPM")
 _AHEAD = 4
 
@@ -25,11 +25,11 @@ warnings.filterwarnings("ignore", "Palette images with Transparency")
 
 def find_images(folder: Path) -> list[Path]:
     """The image files at any depth below `folder`, in order of name. Hidden files are left out."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
-    )
+    return sorted(path for path in folder.rglob("*") if is_image_name(path.name) and not path.is_dir())
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and not name.startswith(".")
 
 
 def read_scan(path: Path, bits: int | None = None) -> Pixels:

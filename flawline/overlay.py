@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from flawline.mask import Bools
 from flawline.result import Result
 from flawline.scan import Pixels, to_rgb
 
@@ -11,11 +12,15 @@ _MARGIN_PX = 14
 _LABELLED = 50
 
 
+def tint(pixels: Pixels, mask: Bools) -> Pixels:
+    picture = to_rgb(pixels)
+    picture[mask] = picture[mask] // 2 + np.array(_RED, np.uint8) // 2
+    return picture
+
+
 def draw_overlay(pixels: Pixels, result: Result) -> Pixels:
     """The scan with its mask tinted, and a box with the score round each of the strongest defects."""
-    picture = to_rgb(pixels)
-    if result.mask is not None:
-        picture[result.mask] = picture[result.mask] // 2 + np.array(_RED, np.uint8) // 2
+    picture = to_rgb(pixels) if result.mask is None else tint(pixels, result.mask)
     for defect in result.defects[:_LABELLED]:
         # A box that crosses the seam is drawn at both ends.
         for y in (defect.y, defect.y - len(pixels))[: 1 + (defect.y + defect.height > len(pixels))]:

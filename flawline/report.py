@@ -1,21 +1,12 @@
-"""Self-contained HTML pages: no script, and no asset from elsewhere."""
+"""Plots and pictures inside a report, so that it needs no other file."""
 
 import base64
 import io
 
-import jinja2
 from matplotlib.figure import Figure
 from PIL import Image
 
 from flawline.scan import Pixels
-
-
-def render(package: str, template: str, **values: object) -> bytes:
-    """Fill a template from `package`'s `templates` folder. Every value is escaped."""
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("flawline")])
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    # A file name that is not valid UTF-8 must not cost the whole report.
-    return environment.get_template(template).render(values).encode(errors="replace")
 
 
 def figure_uri(figure: Figure) -> str:

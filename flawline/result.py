@@ -56,6 +56,8 @@ class ModelInfo:
     threshold: float
     geometry: Geometry
     bits: int | None
+    demo: bool
+    """The shipped model, under any name and with any threshold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,8 @@ class Result:
     backend: str = ""
     timings_ms: Mapping[str, float] = field(default_factory=dict)
     deadline_ms: float | None = None
+    brightness: float | None = None
+    """The scan's mean grey level."""
 
     @classmethod
     def failed(cls, part_id: str, error: PartError, model: ModelInfo | None = None) -> Self:

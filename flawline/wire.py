@@ -78,21 +78,28 @@ def encode_result(result: Result) -> pb.Result:
         backend=result.backend,
         timings_ms=result.timings_ms,
         deadline_ms=result.deadline_ms or 0,
+        brightness=result.brightness or 0,
     )
     for defect in result.defects:
         message.defects.add(**vars(defect))
-    if (mask := result.mask_runs) is not None:
-        while len(mask.runs) > _MAX_RUNS:
-            mask = mask.coarsened()
-        message.mask.CopyFrom(
-            pb.Mask(width=mask.width, lines=mask.lines, cell_px=mask.cell_px, runs=mask.runs.tolist())
-        )
+    if result.mask_runs is not None:
+        message.mask.CopyFrom(encode_mask(result.mask_runs))
     return message
+
+
+def encode_mask(mask: Mask) -> pb.Mask:
+    while len(mask.runs) > _MAX_RUNS:
+        mask = mask.coarsened()
+    return pb.Mask(width=mask.width, lines=mask.lines, cell_px=mask.cell_px, runs=mask.runs.tolist())
+
+
+def decode_mask(message: pb.Mask) -> Mask:
+    return Mask(message.lines, message.width, np.array(message.runs, np.int64), message.cell_px)
 
 
 def decode_result(message: pb.Result) -> Result:
     """A verdict that this release does not know is an ERROR."""
-    verdict, mask = _VERDICT_OF.get(message.verdict, Verdict.ERROR), message.mask
+    verdict = _VERDICT_OF.get(message.verdict, Verdict.ERROR)
     failed = verdict is Verdict.ERROR
     return Result(
         message.part_id,
@@ -101,7 +108,7 @@ def decode_result(message: pb.Result) -> Result:
         threshold=message.threshold,
         defects=tuple(map(_decode_defect, message.defects)),
         defect_count=message.defect_count,
-        mask_runs=None if failed else Mask(mask.lines, mask.width, np.array(mask.runs, np.int64), mask.cell_px),
+        mask_runs=None if failed else decode_mask(message.mask),
         cause=_CAUSE_OF.get(message.cause, Cause.UNSPECIFIED) if failed else None,
         error=(message.error or f"the server sent the unknown verdict {message.verdict}") if failed else None,
         model=message.model,
@@ -109,6 +116,7 @@ def decode_result(message: pb.Result) -> Result:
         backend=message.backend,
         timings_ms=dict(message.timings_ms),
         deadline_ms=message.deadline_ms or None,
+        brightness=message.brightness or None,
     )
 
 
@@ -128,5 +136,14 @@ def decode_model(m: pb.Model) -> ModelInfo:
     width, lines = (Extent(extent.min, extent.typical, extent.max) for extent in (m.width, m.lines))
     geometry = Geometry(width, lines, m.full_turn, m.px_per_mm or None)
     return ModelInfo(
-        m.name, m.sha256, m.backend, m.device, m.precision, m.architecture, m.threshold, geometry, m.bits or None
+        m.name,
+        m.sha256,
+        m.backend,
+        m.device,
+        m.precision,
+        m.architecture,
+        m.threshold,
+        geometry,
+        m.bits or None,
+        m.demo,
     )

@@ -21,6 +21,14 @@ PATIENT = "--deadline-ms", "60000", "--strip-timeout-ms", "60000"
 """No test may depend on how busy the machine is."""
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("FLAWLINE_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No test may be skipped here. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FLAWLINE_CACHE", str(tmp_path / "cache"))

@@ -58,7 +58,7 @@ def send_unary(connection: Connection, model: str, deadline_ms: int, pixels: Pix
     return _stopped(started, wire.decode_result(connection.stub.Inspect(request, timeout=60).result))
 
 
-def send_at_camera_pace(client: Client, pixels: Pixels) -> Timed:
+def send_at_camera_pace(client: Client, pixels: Pixels, part_id: str | None = None) -> Timed:
     """The scan takes most of a cycle, and the clock starts when its last line is due."""
     began, scan_s = time.perf_counter(), 0.96 * CYCLE_S
 
@@ -67,7 +67,7 @@ def send_at_camera_pace(client: Client, pixels: Pixels) -> Timed:
             _sleep_until(began + scan_s * min(1, (top + STRIP_LINES) / len(pixels)))
             yield pixels[top : top + STRIP_LINES]
 
-    return _stopped(began + scan_s, client.inspect_strips(camera()))
+    return _stopped(began + scan_s, client.inspect_strips(camera(), part_id))
 
 
 def feed(

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from flawline import report
+from flawline import pages, report
 from flawline_bench.suite import Measured
 from flawline_bench.targets import target_table
 
@@ -24,6 +24,8 @@ def conditions(measured: Measured) -> list[str]:
         ),
         (measured.pytorch_ms, "PyTorch: {:.2f} ms for the paper's network in FP16 with cuDNN"),
         (measured.triton_outside_ms, "Triton: {:.1f} ms outside the engine, serving the same graph in OpenVINO"),
+        (measured.open_inference_ms, "Open Inference Protocol: {:.1f} ms at p50"),
+        (measured.gateway_ms, "Gateway: {0[0]:.1f} ms at p50 from a BMP file to the PLC, {0[1]:.1f} ms of it to read"),
     ):
         if figure:
             lines.append(text.format(figure))
@@ -49,7 +51,7 @@ def stage_table(measured: Measured) -> list[list[str]]:
 
 
 def render(measured: Measured) -> bytes:
-    return report.render(
+    return pages.render(
         "flawline_bench",
         "latency.html",
         measured=measured,

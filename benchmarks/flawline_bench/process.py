@@ -24,14 +24,14 @@ _PORTS = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
 class RunningServer:
     address: str
     metrics_url: str
+    page_url: str | None
     journal: Path
     ready_s: float
     process: "subprocess.Popen[str]"
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples that have these labels."""
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.metrics_url) as response:
-            families = text_string_to_metric_families(response.read().decode())
+        families = text_string_to_metric_families(fetch(self.metrics_url).decode())
         values = [s.value for f in families for s in f.samples if s.name == name and labels.items() <= s.labels.items()]
         if not values:
             raise FlawlineError(f"the server has no metric {name} with {labels}")
@@ -44,6 +44,12 @@ class RunningServer:
         return int(peak[1]) * 1024 / 1e6 if peak else None
 
 
+def fetch(url: str) -> bytes:
+    """Past any proxy that the environment names."""
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
+        return bytes(response.read())
+
+
 @contextmanager
 def running_server(
     *arguments: str, program: Sequence[str] = FLAWLINE, log: IO[str] | None = None
@@ -54,9 +60,11 @@ def running_server(
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
             try:
                 assert process.stdout
-                ready = re.match(r"Ready on (\S+), with metrics at (\S+)", process.stdout.readline())
+                ready = re.match(
+                    r"Ready on (\S+), with metrics at (\S+)(?: and the page at (\S+))?", process.stdout.readline()
+                )
                 if not ready:
                     raise FlawlineError("the server did not start")
-                yield RunningServer(ready[1], ready[2], Path(journal), time.perf_counter() - started, process)
+                yield RunningServer(ready[1], ready[2], ready[3], Path(journal), time.perf_counter() - started, process)
             finally:
                 process.terminate()

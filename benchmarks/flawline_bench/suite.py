@@ -28,6 +28,7 @@ from flawline.synth.parts import Split, make_part
 from flawline.tls import Tls
 from flawline_bench.gpu_baseline import time_pytorch
 from flawline_bench.hardware import describe_machine, library_versions
+from flawline_bench.interfaces import browsing, time_gateway, time_open_inference
 from flawline_bench.latency import Run, Timed, feed, send_at_camera_pace, send_unary, send_whole
 from flawline_bench.process import running_server
 from flawline_bench.reference import time_reference
@@ -71,6 +72,9 @@ class Measured:
     reference_ms: float | None
     pytorch_ms: float | None
     triton_outside_ms: float | None
+    open_inference_ms: float
+    gateway_ms: tuple[float, float] | None
+    """From a file to the PLC, and for reading the file alone."""
     server_peak_mb: float | None
     ready_s: float | None
     """Both None for a server that was already running."""
@@ -82,7 +86,7 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
         raise FlawlineError("--variants and --triton start servers of their own: leave out --server")
     keep_freed_memory()
     done, line_parts = itertools.count(1), round(plan.lines_s / CYCLE_S)
-    total = plan.parts * (4 + 2 * plan.variants) + line_parts
+    total = plan.parts * (4 + 3 * plan.variants) + line_parts
 
     def measure(name: str, send: Callable[[Pixels], Timed], scans: Sequence[Pixels], *, paced: bool = True) -> Run:
         if paced:
@@ -109,6 +113,13 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
             measure("Mono8 back to back", whole, grey, paced=False),
             measure("RGB8 back to back", whole, colour, paced=False),
         ]
+        open_inference_ms, gateway_ms = time_open_inference(connection, info.name, grey, plan.parts), None
+        if own and own.page_url and plan.variants:
+            with browsing(own.page_url):
+                runs.append(measure("Mono8 while the page is loaded", whole, grey))
+            gateway_ms = time_gateway(
+                address, grey, plan.parts, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            )
         if line_parts:
             runs.append(_many_lines(connect, grey, line_parts, lambda: progress(next(done) / total)))
         peak_mb = own.peak_mb() if own else None
@@ -142,6 +153,8 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
         reference_ms=reference_ms,
         pytorch_ms=time_pytorch(grey[0]) if own and info.precision == "fp16" else None,
         triton_outside_ms=triton_ms,
+        open_inference_ms=open_inference_ms,
+        gateway_ms=gateway_ms,
         server_peak_mb=peak_mb,
         ready_s=own.ready_s if own else None,
         runs=runs,

@@ -27,6 +27,9 @@ def _figures(measured: Measured) -> Iterator[tuple[str, float, str, float, str]]
         yield f"{LINES}: parts over target", runs[LINES].over_target, "≤", 0, ""
     if measured.triton_outside_ms and whole.outside_engine_ms:
         yield "Time outside the engine / Triton's", whole.outside_engine_ms / measured.triton_outside_ms, "≤", 0.5, "×"
+    if measured.gateway_ms:
+        total_ms, read_ms = measured.gateway_ms
+        yield "Added by the gateway, beyond reading the file", total_ms - read_ms - whole.p50_ms, "≤", 10, " ms"
     if measured.server_peak_mb:
         yield "Server's peak memory", measured.server_peak_mb, "≤", 500, " MB"
     if measured.ready_s:

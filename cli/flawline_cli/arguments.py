@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from flawline.errors import FlawlineError
+from flawline_cli.logs import log_as_json
 from flawline_engine.backends import Backend
 
 MODEL_HELP = "An .onnx file that `flawline train` wrote, or the word `demo`."
@@ -22,6 +23,8 @@ BitsOption = Annotated[
     int | None, typer.Option(min=9, max=16, help="How many bits of 16-bit files are used. The model remembers it.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ServerOption = Annotated[str, typer.Option(metavar="HOST:PORT", help="The server, or several with commas between.")]
+LogJsonOption = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.", callback=log_as_json)]
 DEFAULT_JOURNAL = Path("flawline-journal")
 JournalOption = Annotated[Path, typer.Option(metavar="DIR", envvar="FLAWLINE_JOURNAL", help="The journal's folder.")]
 TlsCaOption = Annotated[

@@ -9,15 +9,21 @@ from typing import Annotated
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import inspecting, journal, measuring, serving, training
+from flawline_cli import inspecting, journal, measuring, plant, serving, training
+from flawline_cli.logs import start_logging
 
 EXIT_ERROR = 2
 _EXTRAS = {
     **dict.fromkeys(("torch", "onnxscript"), "train"),
-    **dict.fromkeys(("scipy", "sklearn", "jinja2", "matplotlib", "psutil"), "tools"),
+    **dict.fromkeys(("scipy", "sklearn", "matplotlib", "psutil"), "tools"),
 }
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"auto_envvar_prefix": "FLAWLINE"},
+)
 for command in (
     training.synth,
     training.preview,
@@ -28,6 +34,8 @@ for command in (
     serving.serve,
     inspecting.inspect,
     serving.models,
+    plant.health,
+    plant.gateway,
     journal.journal,
     measuring.bench,
 ):
@@ -49,15 +57,13 @@ def _flawline(
 
 def main() -> None:
     """Every fault exits with 2, because 1 means that a part was NOK."""
-    logging.basicConfig(format="%(message)s")
-    for package in ("flawline_engine", "flawline_training", "flawline_server", "flawline_bench"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    start_logging()
     # gRPC repeats, in its own words, faults that we report.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app()
     except (FlawlineError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        logging.error("error: %s", error)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and (extra := _EXTRAS.get(error.name or "")):
             print(

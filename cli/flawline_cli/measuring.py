@@ -81,7 +81,9 @@ def bench(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For bench.json and bench.html.")] = Path("build/bench"),
     backend: BackendOption = Backend.AUTO,
     lines_s: Annotated[float, typer.Option(min=0, help="Also send from 8 lines at once, for so many seconds.")] = 0,
-    variants: Annotated[bool, typer.Option("--variants", help="Also time FP32 and the `paper` architecture.")] = False,
+    variants: Annotated[
+        bool, typer.Option("--variants", help="Also time FP32, `paper`, the gateway and the page.")
+    ] = False,
     triton: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Also time Triton: see `make bench-triton`.")
     ] = None,

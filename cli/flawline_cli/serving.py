@@ -16,7 +16,9 @@ from flawline_cli.arguments import (
     BackendOption,
     JournalOption,
     JsonOption,
+    LogJsonOption,
     ModelArgument,
+    ServerOption,
     ThresholdOption,
     TlsCaOption,
     TlsCertOption,
@@ -53,12 +55,16 @@ def build(
 
 
 def serve(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=f"{MODEL_HELP} Served under its stem.")],
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", envvar="FLAWLINE_SERVE_MODELS", help=f"{MODEL_HELP} Served under its stem."),
+    ],
     backend: BackendOption = Backend.AUTO,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="For gRPC. Port 0 takes a free one.")
     ] = DEFAULT_ADDRESS,
     metrics: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Prometheus.")] = "127.0.0.1:9464",
+    page: Annotated[str, typer.Option(metavar="HOST:PORT", help="For the page of latest parts.")] = "127.0.0.1:0",
     threshold: ThresholdOption = None,
     deadline_ms: Annotated[int, typer.Option(min=1, help="From a part's last line. Later is an ERROR.")] = round(
         1000 * CYCLE_S
@@ -68,27 +74,30 @@ def serve(
         Path | None, typer.Option(metavar="DIR", help="Scans in ok/ and nok/ that a model must get right to serve.")
     ] = None,
     journal: JournalOption = DEFAULT_JOURNAL,
-    no_journal: Annotated[bool, typer.Option("--no-journal", help="Record nothing.")] = False,
+    no_journal: Annotated[bool, typer.Option("--no-journal", help="Record nothing, and show no page.")] = False,
     journal_quota_mb: Annotated[int, typer.Option(min=0, help="For kept scans. The oldest make room.")] = 5000,
     keep_good_every: Annotated[int, typer.Option(min=0, help="Keep one OK scan in so many. 0 keeps none.")] = 100,
     tls_ca: TlsCaOption = None,
     tls_cert: TlsCertOption = None,
     tls_key: TlsKeyOption = None,
     insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
+    log_json: LogJsonOption = False,
 ) -> None:
     """Inspect scans over gRPC until interrupted. Replace a model's file to swap it."""
+    from flawline.address import Address
     from flawline_server import server
-    from flawline_server.address import Address
     from flawline_server.settings import Settings
 
     def announce(actual: Settings) -> None:
-        print(f"Ready on {actual.listen}, with metrics at http://{actual.metrics}/metrics", flush=True)
+        shown = f" and the page at {'https' if actual.tls else 'http'}://{actual.page}/" if actual.page else ""
+        print(f"Ready on {actual.listen}, with metrics at http://{actual.metrics}/metrics{shown}", flush=True)
 
     if threshold is not None and len(models) > 1:
         raise FlawlineError("--threshold suits one model only: give each its own with `flawline calibrate`")
     settings = Settings(
         listen=Address.parse(listen),
         metrics=Address.parse(metrics),
+        page=Address.parse(page),
         backend=backend,
         threshold=threshold,
         deadline_ms=deadline_ms,
@@ -104,7 +113,7 @@ def serve(
 
 
 def models(
-    server: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server to ask.")] = DEFAULT_ADDRESS,
+    server: ServerOption = DEFAULT_ADDRESS,
     as_json: JsonOption = False,
     tls_ca: TlsCaOption = None,
     tls_cert: TlsCertOption = None,

@@ -16,7 +16,7 @@ from flawline.scan import Pixels, Strip, format_of
 from flawline_engine.backends import FASTEST_FIRST, Backend
 from flawline_engine.backends.base import Outputs
 from flawline_engine.defects import describe
-from flawline_engine.model import Model
+from flawline_engine.model import DEMO, Model
 from flawline_engine.plausibility import Survey, check_lines, check_zones
 from flawline_engine.segmenter import Segmenter
 from flawline_engine.sweep import LONG_LINES, Sweep
@@ -41,6 +41,7 @@ class Inspector:
             threshold=float(np.float32(threshold)),
             geometry=model.metadata.geometry,
             bits=model.metadata.bits,
+            demo=model.metadata.name == DEMO,
         )
 
     @classmethod
@@ -156,6 +157,7 @@ class Inspection:
             model_sha256=info.sha256,
             backend=info.backend,
             timings_ms=self._timings_ms,
+            brightness=survey.brightness(),
         )
 
     def _sweeping(self, pixels: Pixels) -> Sweep:

@@ -46,6 +46,9 @@ class Survey:
             self._lines = stop
         return self
 
+    def brightness(self) -> float:
+        return float(self._figures[0, : self._lines].mean())
+
     def blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
         """Level, clipped share, change and travel, for every run of lines. Travel is noisy, and takes longer runs."""
         lines = np.einsum("ijk->ji", self._figures[:, : self._lines]) / _ZONES

@@ -384,6 +384,7 @@ class Result(_message.Message):
     BACKEND_FIELD_NUMBER: _builtins.int
     TIMINGS_MS_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
+    BRIGHTNESS_FIELD_NUMBER: _builtins.int
     part_id: _builtins.str
     verdict: Global___Verdict.ValueType
     score: _builtins.float
@@ -400,6 +401,8 @@ class Result(_message.Message):
     backend: _builtins.str
     deadline_ms: _builtins.float
     """The deadline that applied. The server cannot see a delay on the way, so check it against your own clock."""
+    brightness: _builtins.float
+    """The mean grey level of the scan, from 0 to 255. Zero in an ERROR."""
     @_builtins.property
     def defects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Defect]:
         """The strongest first, and at most 20,000."""
@@ -429,10 +432,11 @@ class Result(_message.Message):
         backend: _builtins.str = ...,
         timings_ms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         deadline_ms: _builtins.float = ...,
+        brightness: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "cause", b"cause", "deadline_ms", b"deadline_ms", "defect_count", b"defect_count", "defects", b"defects", "error", b"error", "mask", b"mask", "model", b"model", "model_sha256", b"model_sha256", "part_id", b"part_id", "score", b"score", "threshold", b"threshold", "timings_ms", b"timings_ms", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "brightness", b"brightness", "cause", b"cause", "deadline_ms", b"deadline_ms", "defect_count", b"defect_count", "defects", b"defects", "error", b"error", "mask", b"mask", "model", b"model", "model_sha256", b"model_sha256", "part_id", b"part_id", "score", b"score", "threshold", b"threshold", "timings_ms", b"timings_ms", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -546,6 +550,7 @@ class Model(_message.Message):
     FULL_TURN_FIELD_NUMBER: _builtins.int
     PX_PER_MM_FIELD_NUMBER: _builtins.int
     BITS_FIELD_NUMBER: _builtins.int
+    DEMO_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     sha256: _builtins.str
     backend: _builtins.str
@@ -558,6 +563,8 @@ class Model(_message.Message):
     px_per_mm: _builtins.float
     bits: _builtins.int
     """How many bits of its 16-bit training files were used."""
+    demo: _builtins.bool
+    """The shipped model, under any name. It knows synthetic rollers only."""
     @_builtins.property
     def width(self) -> Global___Extent:
         """The scan sizes that it admits."""
@@ -579,10 +586,11 @@ class Model(_message.Message):
         full_turn: _builtins.bool = ...,
         px_per_mm: _builtins.float | None = ...,
         bits: _builtins.int | None = ...,
+        demo: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_px_per_mm", b"_px_per_mm", "bits", b"bits", "lines", b"lines", "px_per_mm", b"px_per_mm", "width", b"width"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_px_per_mm", b"_px_per_mm", "architecture", b"architecture", "backend", b"backend", "bits", b"bits", "device", b"device", "full_turn", b"full_turn", "lines", b"lines", "name", b"name", "precision", b"precision", "px_per_mm", b"px_per_mm", "sha256", b"sha256", "threshold", b"threshold", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_px_per_mm", b"_px_per_mm", "architecture", b"architecture", "backend", b"backend", "bits", b"bits", "demo", b"demo", "device", b"device", "full_turn", b"full_turn", "lines", b"lines", "name", b"name", "precision", b"precision", "px_per_mm", b"px_per_mm", "sha256", b"sha256", "threshold", b"threshold", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bits: _TypeAlias = _typing.Literal["bits"]  # noqa: Y015
     _WhichOneofArgType__bits: _TypeAlias = _typing.Literal["_bits", b"_bits"]  # noqa: Y015

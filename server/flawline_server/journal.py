@@ -10,9 +10,12 @@ from typing import Self
 
 from PIL import Image
 
+from flawline import wire
 from flawline.errors import FlawlineError
+from flawline.mask import Mask
 from flawline.result import Result, Verdict
 from flawline.scan import Pixels
+from flawline.v1 import inspection_pb2 as pb
 
 FORMAT_VERSION = 1
 DATABASE = "journal.sqlite"
@@ -38,8 +41,10 @@ CREATE TABLE IF NOT EXISTS results (
     defects TEXT NOT NULL
 );
 CREATE INDEX IF NOT EXISTS results_by_part ON results (part_id);
+CREATE INDEX IF NOT EXISTS results_by_verdict ON results (verdict);
 CREATE INDEX IF NOT EXISTS results_by_time ON results (time);
 CREATE TABLE IF NOT EXISTS scans (id INTEGER PRIMARY KEY REFERENCES results, bytes INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS masks (id INTEGER PRIMARY KEY REFERENCES scans, mask BLOB NOT NULL);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -110,6 +115,7 @@ class Query:
     verdict: Verdict | None = None
     since: datetime.datetime | None = None
     until: datetime.datetime | None = None
+    id: int | None = None
 
 
 def timestamp(time: datetime.datetime) -> str:
@@ -140,13 +146,16 @@ class Journal:
             self._db.execute("BEGIN IMMEDIATE")
             return [self._db.execute(insert, astuple(record)).lastrowid or 0 for record in records]
 
-    def keep_scan(self, result_id: int, scan: Pixels, quota_bytes: int) -> int:
+    def keep_scan(self, result_id: int, scan: Pixels, mask: Mask | None, quota_bytes: int) -> int:
         """Make room by dropping the oldest scans. Returns the bytes that are then kept."""
-        self.trim(quota_bytes - scan.size)
+        runs = b"" if mask is None else wire.encode_mask(mask).SerializeToString()
+        self.trim(quota_bytes - scan.size - len(runs))
         path = self._scan_path(result_id)
         partial = path.with_suffix(".partial")
         # The row comes first, so that a crash leaves no file that the quota does not count.
-        self._db.execute("INSERT INTO scans VALUES (?, ?)", (result_id, scan.size))
+        self._db.execute("INSERT INTO scans VALUES (?, ?)", (result_id, scan.size + len(runs)))
+        if runs:
+            self._db.execute("INSERT INTO masks VALUES (?, ?)", (result_id, runs))
         try:
             # Compressing a scan would take several times longer than inspecting it.
             Image.fromarray(scan).save(partial, "PPM")
@@ -155,6 +164,11 @@ class Journal:
             self._drop_scan(result_id)
             raise
         return self.kept_bytes()
+
+    def mask(self, result_id: int) -> Mask | None:
+        """Kept for as long as the scan is."""
+        row = self._db.execute("SELECT mask FROM masks WHERE id = ?", (result_id,)).fetchone()
+        return wire.decode_mask(pb.Mask.FromString(row[0])) if row else None
 
     def kept_bytes(self) -> int:
         return int(self._db.execute("SELECT total(bytes) FROM scans").fetchone()[0])
@@ -167,7 +181,7 @@ class Journal:
 
     def find(self, query: Query, latest: int | None = None) -> Iterator[Entry]:
         """The oldest first."""
-        tests = {f"{name} = ?": getattr(query, name) for name in ("part_id", "line", "model", "verdict")}
+        tests = {f"{name} = ?": getattr(query, name) for name in ("id", "part_id", "line", "model", "verdict")}
         tests |= {
             "time >= ?": query.since and timestamp(query.since),
             "time < ?": query.until and timestamp(query.until),
@@ -192,6 +206,7 @@ class Journal:
     def _drop_scan(self, result_id: int) -> None:
         for suffix in (".pgm", ".partial"):
             self._scan_path(result_id).with_suffix(suffix).unlink(missing_ok=True)
+        self._db.execute("DELETE FROM masks WHERE id = ?", (result_id,))
         self._db.execute("DELETE FROM scans WHERE id = ?", (result_id,))
 
     def _check_format(self, path: Path, *, create: bool) -> None:

@@ -7,9 +7,10 @@ import queue
 import shutil
 import sqlite3
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
+from flawline.mask import Mask
 from flawline.result import Result, Verdict
 from flawline.scan import Pixels
 from flawline_server.journal import Journal, JournalFormatError, Record
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 class _Waiting:
     record: Record
     scan: Pixels | None
+    mask: Mask | None
 
 
 class JournalWriter:
@@ -64,7 +66,13 @@ class JournalWriter:
             self._metrics.journal_losses.labels("record").inc()
             return
         self._added_bytes += 0 if scan is None else scan.size
-        self._queue.put(_Waiting(Record.of(result, line, datetime.datetime.now(datetime.UTC)), scan))
+        self._queue.put(
+            _Waiting(
+                Record.of(result, line, datetime.datetime.now(datetime.UTC)),
+                scan,
+                None if scan is None else result.mask_runs,
+            )
+        )
 
     def close(self) -> None:
         self._closing.set()
@@ -92,7 +100,7 @@ class JournalWriter:
     def _write(self, batch: list[_Waiting]) -> list[_Waiting]:
         """Returns what must be tried again: records wait for the disk to recover, and scans do not."""
         scans = [waiting.scan for waiting in batch if waiting.scan is not None]
-        stored, left = 0, [replace(waiting, scan=None) for waiting in batch]
+        stored, left = 0, [_Waiting(waiting.record, None, None) for waiting in batch]
         try:
             journal = self._open()
             ids, left = journal.add([waiting.record for waiting in batch]), []
@@ -100,7 +108,9 @@ class JournalWriter:
                 raise OSError(f"under {_RESERVE_BYTES >> 20} MiB of its disk are free, so no scans are kept")
             for result_id, waiting in zip(ids, batch, strict=True):
                 if waiting.scan is not None:
-                    self._metrics.journal_bytes.set(journal.keep_scan(result_id, waiting.scan, self._quota_bytes))
+                    self._metrics.journal_bytes.set(
+                        journal.keep_scan(result_id, waiting.scan, waiting.mask, self._quota_bytes)
+                    )
                     stored += 1
             self._report(None)
         except _FAULTS as error:

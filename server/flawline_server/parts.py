@@ -45,7 +45,7 @@ class Station:
         return self.admission.admit(peer, geometry.lines.max * geometry.width.max)
 
     def record(self, result: Result, line: str, scan: Pixels | None) -> None:
-        self.metrics.record(result)
+        self.metrics.record(result, line)
         if self.journal:
             self.journal.add(result, line[: wire.MAX_ID_LENGTH], scan)
         # Under overload, a message for each refusal would add to the load.

@@ -14,14 +14,16 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from flawline import wire
+from flawline.address import Address
 from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2_grpc import add_InspectionServiceServicer_to_server
-from flawline_server.address import Address
 from flawline_server.admission import Admission
 from flawline_server.journal_writer import JournalWriter
 from flawline_server.metrics import Metrics
 from flawline_server.models import Models
+from flawline_server.open_inference import OpenInferenceService
+from flawline_server.page import running_page
 from flawline_server.parts import Station
 from flawline_server.service import InspectionService
 from flawline_server.settings import Settings
@@ -61,15 +63,20 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
         station = _open_station(stack, sources, settings, Metrics(registry), stopping.set)
         service, checks = InspectionService(station), health.aio.HealthServicer()
         add_InspectionServiceServicer_to_server(service, server)
+        (open_inference := OpenInferenceService(station)).add_to(server)
+        page = None
+        if settings.page and settings.journal:
+            page = stack.enter_context(running_page(settings.page, settings.journal, settings.tls))
         await checks.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         reflection.enable_server_reflection([wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         await server.start()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stopping.set)
-        on_ready(replace(settings, listen=listen, metrics=scraped_at))
+        on_ready(replace(settings, listen=listen, metrics=scraped_at, page=page))
 
         await stopping.wait()
+        open_inference.ready = False
         await checks.enter_graceful_shutdown()
         if fault := station.supervisor.fault:
             _log.critical("Stopping, because %s", fault)

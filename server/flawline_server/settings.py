@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from flawline.address import Address
 from flawline.errors import FlawlineError
 from flawline.tls import Tls
 from flawline_engine.backends import Backend
-from flawline_server.address import Address
 
 
 @dataclass(frozen=True)
 class Settings:
     listen: Address
     metrics: Address
+    page: Address | None
     backend: Backend
     threshold: float | None
     deadline_ms: int
@@ -27,8 +28,9 @@ class Settings:
     def __post_init__(self) -> None:
         if self.tls and not self.tls.certificate:
             raise FlawlineError("--tls-ca checks clients' certificates, and needs --tls-cert and --tls-key")
-        if not (self.tls or self.insecure or self.listen.is_loopback):
-            raise FlawlineError(
-                f"other machines can reach {self.listen}: give --tls-cert and --tls-key, "
-                "or --insecure on a network that you trust"
-            )
+        for address in (self.listen, self.page):
+            if address and not (self.tls or self.insecure or address.is_loopback):
+                raise FlawlineError(
+                    f"other machines can reach {address}: give --tls-cert and --tls-key, "
+                    "or --insecure on a network that you trust"
+                )

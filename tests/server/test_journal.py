@@ -95,6 +95,8 @@ def test_a_journal_of_format_1_opens_whole(sample):
     ]
     assert json.loads(found[1].record.defects)[0]["area_px"] == 12
     assert read_scan(found[1].scan).shape == (80, 80)
+    with closing(Journal(sample)) as journal:
+        assert journal.mask(2).to_array()[2:6, 1:4].all()
 
 
 @pytest.mark.parametrize(

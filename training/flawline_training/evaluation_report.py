@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 
-from flawline import report
+from flawline import pages, report
 from flawline.images import read_scan
 from flawline.overlay import draw_overlay
 from flawline.result import Result, Verdict
@@ -26,7 +26,7 @@ def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, ou
     defective = [outcome for outcome in ranked if outcome.case.kind != GOOD]
     # A defect that was rejected for some other mark was missed too.
     misses = sorted(defective, key=lambda o: bool(o.match.found) if o.match else o.rejected)[:_SHOWN]
-    return report.render(
+    return pages.render(
         "flawline_training",
         "evaluation.html",
         evaluation=evaluation,

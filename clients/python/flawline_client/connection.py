@@ -28,16 +28,26 @@ class Connection:
 
     def __init__(self, address: str, tls: Tls | None) -> None:
         self.address = address
-        self._channel = (
+        self.channel = (
             grpc.secure_channel(address, grpc.ssl_channel_credentials(*tls.read()), _OPTIONS)
             if tls
             else grpc.insecure_channel(address, _OPTIONS)
         )
-        self.stub = InspectionServiceStub(self._channel)
+        self.stub = InspectionServiceStub(self.channel)
         # Each part has a stream of its own. Its one answer is taken as it comes, however the stream ends.
-        self.inspect: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self._channel.stream_stream(
+        self.inspect: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self.channel.stream_stream(
             f"/{wire.SERVICE}/InspectStream", response_deserializer=pb.InspectStreamResponse.FromString
         )
+
+    def health(self) -> str:
+        """The name of the server's status, or why it gave none."""
+        from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+        try:
+            reply = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=2)
+        except grpc.RpcError as error:
+            return self.explain(error)
+        return str(health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status))
 
     def explain(self, error: grpc.RpcError) -> str:
         if error.code() is grpc.StatusCode.UNAVAILABLE:
@@ -46,4 +56,4 @@ class Connection:
         return f"the call to {self.address} failed with {error.code().name}: {error.details()}"
 
     def close(self) -> None:
-        self._channel.close()
+        self.channel.close()

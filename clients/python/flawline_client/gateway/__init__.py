@@ -1,0 +1,7 @@
+"""The gateway between a camera, a PLC that speaks Modbus TCP, and a server. docs/gateway.md has the register map."""
+
+from flawline_client.gateway.folder import watch_folder
+from flawline_client.gateway.gateway import Gateway
+from flawline_client.gateway.handshake import Timing
+
+__all__ = ["Gateway", "Timing", "watch_folder"]

@@ -1,0 +1,114 @@
+"""The real gateway, with mbpoll as the PLC."""
+
+import re
+import subprocess
+import time
+
+import pytest
+
+from flawline.errors import FlawlineError
+from flawline.images import find_images, write_image
+from flawline_bench.interfaces import running_gateway
+from flawline_client.gateway import Gateway, Timing
+from flawline_client.gateway.handshake import Control, Fault, Status
+from scenes import eventually, strips_of
+
+VERDICTS = Status.PASS | Status.FAIL | Status.FAULT
+WINDOW = "--window-ms", 1500, "--timeout-ms", 4000
+
+
+class Plc:
+    def __init__(self, mbpoll, address):
+        self._command = [mbpoll, "-0", "-1", "-p", str(address.port), address.host]
+        self.write(0)
+
+    def write(self, *words, at=0):
+        subprocess.run(
+            [*self._command, "-r", str(at), *(f"{word:d}" for word in words)], check=True, capture_output=True
+        )
+
+    def read(self):
+        text = subprocess.check_output([*self._command, "-r", "100", "-c", "10"], text=True)
+        return [int(word) for word in re.findall(r"\[\d+\]:\s+(\d+)", text)]
+
+    def trigger(self, part, model=0):
+        self.write(0, model)
+        eventually(lambda: self.read()[0] & Status.READY)
+        self.write(Control.TRIGGER, model, *divmod(part, 65536))
+        assert self.read()[0] & Status.TRIGGER_TAKEN
+        self.write(0)
+
+    def result(self):
+        eventually(lambda: self.read()[0] & Status.RESULT_VALID)
+        status, fault, high, low, *_ = self.read()
+        self.write(Control.ACKNOWLEDGE)
+        assert not self.read()[0] & (Status.RESULT_VALID | VERDICTS)
+        self.write(0)
+        return high * 65536 + low, status & VERDICTS, fault
+
+
+def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cracked, tmp_path):
+    write_image(tmp_path / "old.bmp", good)
+    with running_gateway(tmp_path, server.address, *WINDOW) as address:
+        plc = Plc(program("mbpoll"), address)
+        assert plc.read()[0] & Status.DEMO
+        write_image(tmp_path / "stray.bmp", good)
+        eventually(lambda: plc.read()[9] == 1)
+        for part, scans, outcome in (
+            (100_001, [cracked.pixels], (Status.FAIL, 0)),
+            (2, [good], (Status.PASS, 0)),
+            (3, [], (Status.FAULT, Fault.NO_SCAN)),
+            (4, [good, cracked.pixels], (Status.FAULT, Fault.AMBIGUOUS_SCAN)),
+            (5, [good[:999]], (Status.FAULT, Fault.SCAN_SIZE)),
+        ):
+            plc.trigger(part)
+            (tmp_path / "Thumbs.db").touch()
+            for number, scan in enumerate(scans):
+                write_image(tmp_path / f"{part} {number}.BMP", scan)
+            assert plc.result() == (part, *outcome)
+        beat = plc.read()[0] & Status.HEARTBEAT
+        eventually(lambda: plc.read()[0] & Status.HEARTBEAT != beat)
+        with pytest.raises(subprocess.CalledProcessError):
+            plc.write(Status.PASS, at=100)
+    assert (len(find_images(tmp_path)), len(find_images(tmp_path / "inspected"))) == (7, 4)
+
+
+@pytest.mark.parametrize("preallocated", [False, True])
+def test_a_file_is_not_judged_while_it_is_half_written(program, server, cracked, tmp_path, preallocated):
+    data = b"P5 1395 3335 255\n" + cracked.pixels.tobytes()
+    with running_gateway(tmp_path, server.address, *WINDOW) as address:
+        plc = Plc(program("mbpoll"), address)
+        plc.trigger(9)
+        with (tmp_path / "slow.pgm").open("wb", buffering=0) as file:
+            file.truncate(len(data) if preallocated else 0)
+            file.write(data[:1_000_000])
+            time.sleep(1.7)
+            file.write(data[1_000_000:])
+        assert plc.result() == (9, Status.FAIL, 0)
+
+
+def test_strips_from_camera_code_and_models_by_number(program, serve, demo, good, tmp_path):
+    demo.save(tmp_path / "roller.onnx")
+    server = serve("demo", tmp_path / "roller.onnx")
+    with Gateway(
+        server.address, listen="127.0.0.1:0", models=["demo", "roller"], timing=Timing(0, 1000, 30_000)
+    ) as gateway:
+        plc = Plc(program("mbpoll"), gateway.address)
+        assert not plc.read()[0] & Status.READY
+        assert gateway.deliver([good]) is None
+        plc.trigger(17, model=2)
+        result = gateway.deliver(strips_of(good, 100))
+        assert (result.part_id, result.model, plc.result()) == ("17", "roller", (17, Status.PASS, 0))
+        assert plc.read()[0] & Status.DEMO
+
+        server.process.kill()
+        eventually(lambda: not plc.read()[0] & Status.READY)
+        plc.write(Control.TRIGGER)
+        assert plc.read()[0] & (Status.MISSED_TRIGGER | Status.TRIGGER_TAKEN) == Status.MISSED_TRIGGER
+
+
+def test_a_port_in_use_and_an_open_one_are_refused(server):
+    with pytest.raises(FlawlineError, match="--insecure"):
+        Gateway(server.address, listen="0.0.0.0:0")
+    with Gateway(server.address, listen="127.0.0.1:0") as first, pytest.raises(FlawlineError, match="in use"):
+        Gateway(server.address, listen=str(first.address))
