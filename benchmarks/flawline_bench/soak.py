@@ -88,13 +88,18 @@ def _send(server: RunningServer, client: Client, kind: str, scan: Pixels, part_i
         elif kind == "frozen":
             server.process.send_signal(signal.SIGSTOP)
             threading.Timer(CYCLE_S + 0.1, server.process.send_signal, [signal.SIGCONT]).start()
-        faulty = {
-            "dark": lambda: scan[half:] // 16,
-            "stalled": lambda: scan[half : half + 1].repeat(len(scan) - half, 0),
-        }
-        # A flat array makes the client abandon the call in the middle of the scan.
-        faulty |= {"short": lambda: scan[half + 256 :], "abandoned": lambda: scan[0]}
-        yield faulty.get(kind, lambda: scan[half:])()
+        match kind:
+            case "dark":
+                yield scan[half:] // 16
+            case "stalled":
+                yield scan[half : half + 1].repeat(len(scan) - half, axis=0)
+            case "short":
+                yield scan[half + 256 :]
+            case "abandoned":
+                # A flat array makes the client drop the call in the middle of the scan.
+                yield scan[0]
+            case _:
+                yield scan[half:]
 
     if kind != "cut":
         return client.inspect_strips(strips(client), part_id)

@@ -19,10 +19,10 @@ from flawline_engine.defects import describe
 from flawline_engine.model import DEMO, Model
 from flawline_engine.plausibility import Survey, check_lines, check_zones
 from flawline_engine.segmenter import Segmenter
-from flawline_engine.sweep import LONG_LINES, Sweep
+from flawline_engine.sweep import Sweep
 
-_HOME_STRETCH_LINES = 512
-"""This close to a scan's usual end, every short tile is run at once, so that little is left for the last line."""
+_LAST_LINES = 48
+"""This close to a scan's usual end, a tile would only hold up the last one."""
 _log = logging.getLogger(__name__)
 
 
@@ -98,11 +98,8 @@ class Inspection:
         self._finished = False
 
     def is_due(self, pixels: Pixels) -> bool:
-        """Whether enough has arrived for `advance` to be worth its overhead."""
-        if self._error or not self._inspector.segmenter.tiled or not len(pixels):
-            return False
-        ready, usual = self._sweeping(pixels).ready_lines(len(pixels)), self._info.geometry.lines.typical
-        return ready == LONG_LINES or (ready > 0 and len(pixels) >= usual - _HOME_STRETCH_LINES > 0)
+        """Whether a tile has arrived for `advance`."""
+        return self._next_stop(pixels) is not None
 
     def advance(self, pixels: Pixels) -> None:
         """Do one tile's share of the work. A failure is kept for `finish`."""
@@ -113,7 +110,8 @@ class Inspection:
                 with self._timing("check"):
                     self._survey.extend(pixels)
                 with self._timing("engine"):
-                    self._sweeping(pixels).advance(pixels)
+                    if stop := self._next_stop(pixels):
+                        self._sweeping(pixels).advance(pixels, stop)
             except PartError as error:
                 self._error = error
 
@@ -129,8 +127,7 @@ class Inspection:
                 with self._timing("check"):
                     check_lines(self._survey.extend(pixels), self._inspector.model.metadata.exposure)
                 with self._timing("engine"):
-                    segment = self._inspector.segmenter.segment
-                    outputs = self._sweep.finish(pixels) if self._sweep else segment(pixels, self._threshold)
+                    outputs = self._inspector.segmenter.finish(pixels, self._threshold, self._sweep)
                 with self._timing("defects"):
                     return self.conclude(outputs, self._survey, pixels.shape, wraps=self._info.geometry.full_turn)
             except PartError as error:
@@ -159,6 +156,12 @@ class Inspection:
             timings_ms=self._timings_ms,
             brightness=survey.brightness(),
         )
+
+    def _next_stop(self, pixels: Pixels) -> int | None:
+        stops = self._inspector.segmenter.stops
+        if self._error or not stops or not stops[0] < len(pixels) < self._info.geometry.lines.typical - _LAST_LINES:
+            return None
+        return next((stop for stop in stops if self._sweeping(pixels).can_reach(stop, len(pixels))), None)
 
     def _sweeping(self, pixels: Pixels) -> Sweep:
         if self._sweep is None:

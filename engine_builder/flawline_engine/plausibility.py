@@ -4,10 +4,13 @@ from collections.abc import Iterable
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.errors import Cause, PartError
 from flawline.metadata import Exposure
-from flawline.scan import Floats, Pixels
+from flawline.scan import Pixels
+
+Figures = NDArray[np.float64]
 
 _BLOCK_LINES, _TRAVEL_LINES, _ZONE_LINES, _FAR_LINES = 32, 128, 512, 24
 _ZONES, _SAMPLES = 8, 128
@@ -26,57 +29,70 @@ class Survey:
 
     def __init__(self, most_lines: int) -> None:
         self._sample = np.empty((most_lines, _SAMPLES), np.uint8)
-        self._figures = np.empty((4, most_lines, _ZONES), np.float32)
-        """Level, clipped share, change from the line before, and change from a far line."""
+        self._sums = np.zeros((4, most_lines + 1))
+        """Running sums of each line's level, clipped share, change from the line before, and change from a far one."""
+        self._zones = np.zeros((2, most_lines // _BLOCK_LINES + 1, _ZONES))
+        """Running sums of each whole block's level and change."""
         self._lines = 0
 
     def extend(self, pixels: Pixels) -> "Survey":
         """`pixels` holds all the lines so far."""
-        start, stop = self._lines, len(pixels)
-        if stop > max(start, 2 * _FAR_LINES):
-            columns = ((np.arange(_SAMPLES) + 0.5) * pixels.shape[1] / _SAMPLES).astype(np.intp)
-            new = self._sample[start:stop] = pixels[start:].take(columns, axis=1)
-            # The first lines have none before them, and are compared with later ones.
-            line = np.arange(start, stop)
-            before, far = (self._sample[np.where(line < lag, line + lag, line - lag)] for lag in (1, _FAR_LINES))
-            maps = new, new >= _WHITE, cv2.absdiff(new, before), cv2.absdiff(new, far)
-            for figure, values in zip(self._figures, maps, strict=True):
-                zones = values.astype(np.float32).reshape(-1, _SAMPLES // _ZONES)
-                figure[start:stop] = np.einsum("ij->i", zones).reshape(-1, _ZONES) * (_ZONES / _SAMPLES)
-            self._lines = stop
+        start, stop = self._lines // _BLOCK_LINES * _BLOCK_LINES, len(pixels)
+        if stop <= max(self._lines, 2 * _FAR_LINES):
+            return self
+        new = self._sample[start:stop]
+        cv2.resize(pixels[start:], (_SAMPLES, stop - start), new, interpolation=cv2.INTER_NEAREST_EXACT)
+        near, far = (cv2.absdiff(new, self._before(start, stop, lag)) for lag in (1, _FAR_LINES))
+        for sums, values in zip(self._sums, (new, (new >= _WHITE).view(np.uint8), near, far), strict=True):
+            sums[start + 1 : stop + 1] = (
+                sums[start] + cv2.reduce(values, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).cumsum() / _SAMPLES
+            )
+        first, count = start // _BLOCK_LINES, (stop - start) // _BLOCK_LINES
+        for sums, values in zip(self._zones, (new, near), strict=True):
+            columns = values[: count * _BLOCK_LINES].reshape(count, _BLOCK_LINES, _SAMPLES).sum(axis=1, dtype=np.uint16)
+            means = columns.reshape(count, _ZONES, _SAMPLES // _ZONES).mean(axis=2) / _BLOCK_LINES
+            sums[first + 1 : first + count + 1] = sums[first] + means.cumsum(axis=0)
+        self._lines = stop
         return self
 
     def brightness(self) -> float:
-        return float(self._figures[0, : self._lines].mean())
+        return float(self._sums[0, self._lines] / self._lines)
 
-    def blocks(self) -> tuple[Floats, Floats, Floats, Floats]:
+    def blocks(self) -> tuple[Figures, Figures, Figures, Figures]:
         """Level, clipped share, change and travel, for every run of lines. Travel is noisy, and takes longer runs."""
-        lines = np.einsum("ijk->ji", self._figures[:, : self._lines]) / _ZONES
-        level, clipped, change = _running_mean(lines[:, :3], _BLOCK_LINES).T
-        near, far = _running_mean(lines[:, 2:], min(_TRAVEL_LINES, self._lines)).T
+        sums = self._sums[:, : self._lines + 1]
+        level, clipped, change = _means(sums[:3], _BLOCK_LINES)
+        near, far = _means(sums[2:], min(_TRAVEL_LINES, self._lines))
         return level, clipped, change, far / (near + 1e-6) - 1
 
-    def zones(self) -> tuple[Floats, Floats]:
+    def zones(self) -> tuple[Figures, Figures]:
         """The least relative level and the least change of each zone, over long runs of lines."""
         whole = self._lines // _BLOCK_LINES
-        blocks = self._figures[::2, : whole * _BLOCK_LINES].reshape(2, whole, _BLOCK_LINES, _ZONES)
-        means = np.einsum("fblz->bfz", blocks) / _BLOCK_LINES
-        level, change = _running_mean(means, min(_ZONE_LINES // _BLOCK_LINES, whole)).transpose(1, 0, 2)
+        level, change = _means(self._zones[:, : whole + 1], min(_ZONE_LINES // _BLOCK_LINES, whole))
         return (level / (level.mean(axis=1, keepdims=True) + 1e-6)).min(axis=0), change.min(axis=0)
 
     def repeat(self) -> int | None:
         """The first line of a strip that is an exact copy of the one before it. Noise rules that out in a camera."""
-        prints = self._sample[: self._lines].view(np.uint64) @ _WEIGHTS
+        prints = np.einsum("ij,j", self._sample[: self._lines].view(np.uint64), _WEIGHTS)
+        # Sorting the values alone is several times faster, and nearly always the end of it.
+        if np.diff(np.sort(prints)).all():
+            return None
         order = np.argsort(prints, kind="stable")
         same = np.flatnonzero(np.diff(prints[order]) == 0)
         copies, lags = order[same + 1], order[same + 1] - order[same]
         whole = (lags >= _SHORTEST_REPEAT) & (np.bincount(lags)[lags] >= lags)
         return int(copies[whole].min()) if whole.any() else None
 
+    def _before(self, start: int, stop: int, lag: int) -> Pixels:
+        """The first lines have none before them, and get later ones."""
+        sample = self._sample
+        return (
+            sample[start - lag : stop - lag] if start else np.concatenate([sample[lag : 2 * lag], sample[: stop - lag]])
+        )
 
-def _running_mean(values: Floats, count: int) -> Floats:
-    sums = np.concatenate([np.zeros_like(values[:1]), values]).cumsum(axis=0, dtype=np.float64)
-    return np.asarray((sums[count:] - sums[:-count]) / count, np.float32)
+
+def _means(sums: Figures, count: int) -> Figures:
+    return (sums[:, count:] - sums[:, :-count]) / count
 
 
 def measure_exposure(scans: Iterable[Pixels]) -> Exposure:

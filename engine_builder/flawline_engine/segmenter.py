@@ -1,10 +1,12 @@
 """A model's engines on one backend, and the choice between tiles and whole scans."""
 
+import functools
+import math
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
 import onnx
 
 from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
@@ -12,10 +14,18 @@ from flawline.scan import Pixels
 from flawline_engine.backends import Backend, open_engine, uses_gpu
 from flawline_engine.backends.base import Engine, Outputs
 from flawline_engine.folding import fold_resizes
-from flawline_engine.graph import Processing, assemble, network_of, specialise
+from flawline_engine.graph import MULTIPLE_PX, Processing, assemble, network_of, specialise
 from flawline_engine.model import Model
-from flawline_engine.self_test import known_scan, self_test
-from flawline_engine.sweep import LONG_LINES, OUTLINED_LINES, SHORT_LINES, Pass, Sweep
+from flawline_engine.self_test import self_test
+from flawline_engine.stems import widen_stems
+from flawline_engine.sweep import OUTLINED_LINES, Pass, Sweep
+
+LONG_LINES = 1024
+"""A tile's context is computed twice, so tiles are long unless an answer is near."""
+_TAIL_LINES, _SHORT_LINES = 208, 160
+"""What is left for after the last line, and the tile before that. Each takes less time than a camera needs for it."""
+_ONE_TILE_PX = 6_000_000
+"""A scan up to this size that has arrived whole is not cut up."""
 
 
 def whole_scan_graph(model: Model) -> onnx.ModelProto:
@@ -31,73 +41,123 @@ class Segmenter:
         self._processing = processing = Processing.of(model.metadata)
         self.tileable = processing.lean and all(band.axis == "x" for band in processing.ignored)
         """False where the result depends on whole-scan statistics or on lines' numbers."""
-        self.tiled = self.tileable and not uses_gpu(backend)
+        self._tiled = self.tileable and not uses_gpu(backend)
+        self.stops = self._plan() if self._tiled else []
+        """Where the tiles end that can be searched before the last line. Only the final one is short."""
         self._passes: tuple[Pass, Pass] | None = None
         self._opening = threading.Lock()
         with ExitStack() as self._engines:
-            self._whole = self.passes()[0].engine if self.tiled else self._open_whole()
+            self._whole = self.passes()[0].engine if self._tiled else self._open_whole()
             self.device, self.precision = self._whole.device, self._whole.precision
+            self_test(
+                lambda scan, threshold: self._rehearse(scan, threshold, ()), model.metadata.known_answer, self._geometry
+            )
             # The second run takes the path that parts will take, a CUDA graph included.
             self.self_test()
-            self.self_test()
-            if self.tiled:
-                self._warm_tiles()
             self._engines = self._engines.pop_all()
 
-    def segment(self, scan: Pixels, threshold: float) -> Outputs:
-        if self.tiled:
-            return self.sweep(scan.shape, threshold, wraps=self._geometry.full_turn).finish(scan)
-        return self._whole.run(scan, threshold)
+    def finish(self, scan: Pixels, threshold: float, sweep: Sweep | None = None) -> Outputs:
+        """`sweep` holds whatever was done while the scan arrived."""
+        if not self._tiled:
+            return self._whole.run(scan, threshold)
+        sweep = sweep or self.sweep(scan.shape, threshold, wraps=self._geometry.full_turn)
+        if scan.size > _ONE_TILE_PX or (self.stops and sweep.searched >= self.stops[0]):
+            for stop in self.stops[:-1]:
+                if sweep.can_reach(stop, len(scan)):
+                    sweep.advance(scan, stop)
+        return sweep.finish(scan)
 
     def sweep(self, shape: tuple[int, int], threshold: float, *, wraps: bool) -> Sweep:
         return Sweep(*self.passes(), shape, threshold, wraps=wraps)
 
     def self_test(self) -> None:
-        self_test(self.segment, self._model.metadata.known_answer, self._geometry)
+        self_test(self.finish, self._model.metadata.known_answer, self._geometry)
 
-    def close(self) -> None:
-        self._engines.close()
-
-    def _open_whole(self) -> Engine:
-        if self._processing.lean or uses_gpu(self._backend):
-            return self._open(whole_scan_graph(self._model), self._geometry)
-        return self._open(
-            specialise(assemble(fold_resizes(network_of(self._model.proto)), self._processing)), self._geometry
-        )
+    def prepare_for_strips(self) -> None:
+        """Compile and test the tiles that a camera's pace leads to."""
+        for stops in (self.stops, self.stops[:-1]) if self.stops else ():
+            rehearse = functools.partial(self._rehearse, stops=stops)
+            self_test(rehearse, self._model.metadata.known_answer, self._geometry)
 
     def passes(self) -> tuple[Pass, Pass]:
         """The engines for tiles, built when they are first asked for."""
         with self._opening:
             if self._passes is None:
                 # A tile is cut with the other end of a full turn already attached.
-                graph = assemble(network_of(self._model.proto), replace(self._processing, full_turn=False))
+                graph = assemble(self._network(), replace(self._processing, full_turn=False))
                 self._passes = (
                     self._pass(graph, LONG_LINES, outline=False),
                     self._pass(graph, OUTLINED_LINES, outline=True),
                 )
             return self._passes
 
+    def close(self) -> None:
+        self._engines.close()
+
+    def _plan(self) -> list[int]:
+        context = self._processing.context_lines(outline=False)
+        head = context if self._geometry.full_turn else 0
+        blocks = (self._geometry.lines.typical - max(_TAIL_LINES, context) - _SHORT_LINES - head) // MULTIPLE_PX
+        if blocks * MULTIPLE_PX < LONG_LINES // 2:
+            return []
+        count = math.ceil(blocks * MULTIPLE_PX / LONG_LINES)
+        stops = [head + blocks // count * MULTIPLE_PX * number for number in range(1, count + 1)]
+        return [*stops, head + blocks * MULTIPLE_PX + _SHORT_LINES]
+
+    def _rehearse(self, scan: Pixels, threshold: float, stops: Sequence[int]) -> Outputs:
+        """Segment `scan`, and have the engines prepare for each shape on the way."""
+        if not self._tiled:
+            return _Preparing(self._whole).run(scan, threshold)
+        find, outline = self.passes()
+        sweep = Sweep(
+            replace(find, engine=_Preparing(find.engine)),
+            outline,
+            scan.shape,
+            threshold,
+            wraps=self._geometry.full_turn,
+        )
+        for stop in stops:
+            sweep.advance(scan, stop)
+        return self.finish(scan, threshold, sweep)
+
+    def _network(self) -> onnx.GraphProto:
+        network = network_of(self._model.proto)
+        if uses_gpu(self._backend):
+            return network
+        network = network if self._processing.lean else fold_resizes(network)
+        return widen_stems(network) if self._backend.startswith(Backend.OPENVINO) else network
+
+    def _open_whole(self) -> Engine:
+        if uses_gpu(self._backend):
+            return self._open(whole_scan_graph(self._model), self._geometry)
+        return self._open(specialise(assemble(self._network(), self._processing)), self._geometry)
+
     def _pass(self, graph: onnx.ModelProto, lines: int, *, outline: bool) -> Pass:
         context = self._processing.context_lines(outline=outline)
         height = lines + 2 * context
-        usual = height if self._geometry.full_turn else min(height, self._geometry.lines.typical)
-        tiles = replace(self._geometry, lines=Extent(MIN_SIDE_PX, usual, 2 * height))
-        return Pass(self._open(specialise(graph, outline=outline), tiles), context)
+        tiles = replace(self._geometry, lines=Extent(MIN_SIDE_PX, height, 2 * height))
+        engine = self._open(specialise(graph, outline=outline), tiles)
+        if outline:
+            usual = height if self._geometry.full_turn else min(height, self._geometry.lines.typical)
+            engine.prepare((usual, self._geometry.width.typical))
+        return Pass(engine, context)
 
     def _open(self, graph: onnx.ModelProto, geometry: Geometry) -> Engine:
         engine = open_engine(self._backend, graph, geometry)
         self._engines.callback(engine.close)
         return engine
 
-    def _warm_tiles(self) -> None:
-        """The first tile of each height costs a compilation. These are the heights that a camera's pace leads to."""
-        answer, geometry = self._model.metadata.known_answer, self._geometry
-        scan = known_scan(answer.good_patch, answer.good_patch, geometry)
-        find, _ = self.passes()
-        if len(scan) > LONG_LINES:
-            for lines in (SHORT_LINES, 2 * SHORT_LINES):
-                find.engine.run(np.resize(scan, (lines + 2 * find.context, scan.shape[1])), answer.threshold)
-            sweep = self.sweep(scan.shape, answer.threshold, wraps=geometry.full_turn)
-            while sweep.ready_lines(len(scan)):
-                sweep.advance(scan)
-            sweep.finish(scan)
+
+class _Preparing:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.device, self.precision = engine, engine.device, engine.precision
+
+    def run(self, pixels: Pixels, threshold: float) -> Outputs:
+        self.prepare(pixels.shape)
+        return self._engine.run(pixels, threshold)
+
+    def prepare(self, shape: tuple[int, int]) -> None:
+        self._engine.prepare(shape)
+
+    def close(self) -> None:
+        self._engine.close()

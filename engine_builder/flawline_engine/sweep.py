@@ -13,9 +13,6 @@ from flawline.scan import Pixels
 from flawline_engine.backends.base import Engine, Outputs
 from flawline_engine.graph import CELL_PX, MULTIPLE_PX, NEARBY_CELLS
 
-LONG_LINES = 1536
-"""A tile's context is computed twice, so tiles are long unless an answer is near."""
-SHORT_LINES = 128
 OUTLINED_LINES = 192
 _BLOCK_CELLS = MULTIPLE_PX // CELL_PX
 _NEARBY_BLOCKS = math.ceil(NEARBY_CELLS / _BLOCK_CELLS)
@@ -41,30 +38,24 @@ class Sweep:
         self._mask = np.zeros((blocks * MULTIPLE_PX, columns), np.uint8)
         self._wanted, self._outlined = np.zeros(blocks, bool), np.zeros(blocks, bool)
         # The first lines of a full turn wait for its last.
-        self._head = self._searched = find.context if wraps else 0
+        self._head = self.searched = find.context if wraps else 0
 
-    def ready_lines(self, arrived: int) -> int:
-        """How many lines `advance` would search."""
-        waiting = arrived - self._find.context - self._searched
-        return min(max(waiting, 0) // SHORT_LINES * SHORT_LINES, LONG_LINES)
+    def can_reach(self, stop: int, arrived: int) -> bool:
+        return self.searched < stop <= arrived - self._find.context
 
-    def advance(self, pixels: Pixels) -> None:
-        """Search one tile, and outline what can be outlined."""
-        if lines := self.ready_lines(len(pixels)):
-            self._search(pixels, self._searched, self._searched + lines)
-            self._searched += lines
-            self._trace(pixels, final=False)
+    def advance(self, pixels: Pixels, stop: int) -> None:
+        """Search one tile, which ends at a `stop` that it can reach, and outline what can be outlined."""
+        self._search(pixels, (self.searched, stop))
+        self.searched = stop
+        self._trace(pixels, final=False)
 
     def finish(self, pixels: Pixels) -> Outputs:
+        """Search all that is left as one tile."""
         lines = len(pixels)
-        if self._searched == self._head:
-            self._head = self._searched = 0
-        while lines - self._searched > LONG_LINES + LONG_LINES // 4:
-            self._search(pixels, self._searched, self._searched + LONG_LINES)
-            self._searched += LONG_LINES
-        self._search(pixels, self._searched, lines)
-        if self._head:
-            self._search(pixels, 0, self._head)
+        if self.searched == self._head:
+            self._search(pixels, (0, lines))
+        else:
+            self._search(pixels, (self.searched, lines), *([(0, self._head)] if self._head else []))
         blocks = math.ceil(lines / MULTIPLE_PX)
         if self._wraps and self._wanted[[0, blocks - 1]].any():
             self._wanted[:_NEARBY_BLOCKS] = self._wanted[blocks - 1 - _NEARBY_BLOCKS : blocks] = True
@@ -79,7 +70,7 @@ class Sweep:
 
     def settled_blocks(self) -> Bools:
         """For each leading block that no later line can change: whether a finding is in it or near."""
-        searched = max(self._searched // MULTIPLE_PX - _NEARBY_BLOCKS, 0)
+        searched = max(self.searched // MULTIPLE_PX - _NEARBY_BLOCKS, 0)
         pending = np.flatnonzero(self._wanted & ~self._outlined)
         return self._wanted[: min([searched, *pending[:1].tolist()])]
 
@@ -94,17 +85,21 @@ class Sweep:
             kept = len(array) - lines // step
             array[:kept] = array[lines // step :]
             array[kept:] = empty
-        self._searched -= lines
+        self.searched -= lines
 
-    def _search(self, pixels: Pixels, start: int, stop: int) -> None:
+    def _search(self, pixels: Pixels, *spans: tuple[int, int]) -> None:
+        """Several spans of a full turn go through the engine as one tile, each with its own context."""
         context = self._find.context
-        first = start - context if self._wraps else max(start - context, 0)
-        heat = self._run(self._find, pixels, first, stop + context).heat
-        top, bottom, offset = start // CELL_PX, math.ceil(stop / CELL_PX), first // CELL_PX
-        self._heat[top:bottom] = heat = heat[top - offset : bottom - offset]
-        blocks = (top + np.flatnonzero(heat.max(axis=1) > np.float32(self._threshold))) // _BLOCK_CELLS
-        near = np.add.outer(blocks, np.arange(-_NEARBY_BLOCKS, _NEARBY_BLOCKS + 1))
-        self._wanted[near.clip(0, len(self._wanted) - 1)] = True
+        firsts = [start - context if self._wraps else max(start - context, 0) for start, _ in spans]
+        pieces = [self._cut(pixels, first, stop + context) for first, (_, stop) in zip(firsts, spans, strict=True)]
+        found = self._run(self._find, [part for piece in pieces for part in piece]).heat
+        for (start, stop), first, piece in zip(spans, firsts, pieces, strict=True):
+            top, bottom, offset = start // CELL_PX, math.ceil(stop / CELL_PX), first // CELL_PX
+            self._heat[top:bottom] = heat = found[top - offset : bottom - offset]
+            found = found[sum(map(len, piece)) // CELL_PX :]
+            blocks = (top + np.flatnonzero(heat.max(axis=1) > np.float32(self._threshold))) // _BLOCK_CELLS
+            near = np.add.outer(blocks, np.arange(-_NEARBY_BLOCKS, _NEARBY_BLOCKS + 1))
+            self._wanted[near.clip(0, len(self._wanted) - 1)] = True
 
     def _trace(self, pixels: Pixels, *, final: bool) -> None:
         lines, context = len(pixels), self._outline.context
@@ -116,16 +111,20 @@ class Sweep:
                 first = max(min(first, blocks * MULTIPLE_PX - height) if final else first, 0)
             if self._outlined[block] or not (final or 0 <= first <= lines - height):
                 continue
-            mask = self._run(self._outline, pixels, first, first + height).mask
+            mask = self._run(self._outline, self._cut(pixels, first, first + height)).mask
             start = first + context if first or self._wraps else 0
             at_end = final and not self._wraps and first + height >= lines
             stop = lines if at_end else min(first + height - context, lines)
             self._mask[start:stop] = mask[start - first : stop - first]
             self._outlined[start // MULTIPLE_PX : math.ceil(stop / MULTIPLE_PX)] = True
 
-    def _run(self, stage: Pass, pixels: Pixels, first: int, beyond: int) -> Outputs:
-        tile = pixels[first:beyond]
-        if self._wraps and (first < 0 or beyond > len(pixels)):
-            whole = math.ceil((beyond - first) / MULTIPLE_PX) * MULTIPLE_PX
-            tile = pixels[np.arange(first, first + whole) % len(pixels)]
+    def _cut(self, pixels: Pixels, first: int, beyond: int) -> list[Pixels]:
+        """The lines of a tile. Those of a full turn go on round the seam, to a whole number of blocks."""
+        if not self._wraps:
+            return [pixels[first:beyond]]
+        lines, beyond = len(pixels), beyond + (first - beyond) % MULTIPLE_PX
+        return [pixels[max(first - turn, 0) : beyond - turn] for turn in range(first // lines * lines, beyond, lines)]
+
+    def _run(self, stage: Pass, parts: list[Pixels]) -> Outputs:
+        tile = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return stage.engine.run(tile, self._threshold).checked(self._threshold)

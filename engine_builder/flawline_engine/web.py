@@ -14,12 +14,13 @@ from flawline_engine.backends.base import Outputs
 from flawline_engine.graph import MULTIPLE_PX, Processing
 from flawline_engine.inspector import Inspection, Inspector
 from flawline_engine.plausibility import Survey, check_lines
-from flawline_engine.sweep import LONG_LINES, Sweep
+from flawline_engine.segmenter import LONG_LINES
+from flawline_engine.sweep import Sweep
 
 LONGEST_DEFECT_LINES = 4096
 """One that goes on for longer may be reported in pieces."""
 _STEP_LINES = 256
-_CAPACITY_LINES = LONGEST_DEFECT_LINES + 2 * LONG_LINES
+_CAPACITY_LINES = LONGEST_DEFECT_LINES + 3 * LONG_LINES
 
 
 class Web:
@@ -54,9 +55,10 @@ class Web:
             lines = grey[top : top + LONG_LINES]
             self._buffer[self._held : self._held + len(lines)] = lines
             self._held += len(lines)
-            while self._sweep.ready_lines(self._held) >= _STEP_LINES:
-                self._sweep.advance(self._buffer[: self._held])
-                sections += self._cut(self._sweep)
+            for step in (LONG_LINES, _STEP_LINES):
+                while self._sweep.can_reach(stop := self._sweep.searched + step, self._held):
+                    self._sweep.advance(self._buffer[: self._held], stop)
+                    sections += self._cut(self._sweep)
         return sections
 
     def end(self) -> Section:

@@ -54,6 +54,7 @@ class Models:
         inspector = Inspector.open(model, settings.backend, settings.threshold)
         # At exit, a hung engine may still be running.
         weakref.finalize(inspector, inspector.segmenter.close).atexit = False
+        inspector.segmenter.prepare_for_strips()
         if settings.known_scans:
             check_known_scans(inspector, settings.known_scans)
         started = time.perf_counter()

@@ -35,7 +35,7 @@ class OpenInferenceService:
             "ModelMetadata": (self._model_metadata, oip.ModelRequest),
             "ModelInfer": (self._infer, oip.InferRequest),
         }
-        handlers = {
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             name: grpc.unary_unary_rpc_method_handler(
                 method, request.FromString, lambda reply: reply.SerializeToString()
             )

@@ -21,6 +21,8 @@ from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
 from flawline_server.workers import Workers
 
+_BURST_S = 0.012
+"""A scan that arrives faster than this is inspected in one piece, which is less work than tiles are."""
 _log = logging.getLogger(__name__)
 
 
@@ -123,7 +125,7 @@ class Part:
         return answer
 
     def _advance(self) -> None:
-        if self._work and not self._ended and not self._step:
+        if self._work and not self._ended and not self._step and self.last_arrival - self._first_arrival > _BURST_S:
             assembly, inspection = self._work
             if inspection.is_due(assembly.scan):
                 workers = self._station.workers

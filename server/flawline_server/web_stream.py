@@ -10,7 +10,7 @@ from flawline.errors import Cause, PartError
 from flawline.result import Result, Section
 from flawline.scan import Strip
 from flawline.v1 import inspection_pb2 as pb
-from flawline_engine.sweep import LONG_LINES
+from flawline_engine.segmenter import LONG_LINES
 from flawline_engine.web import Web
 from flawline_server.parts import Station, own_fault
 

@@ -4,16 +4,17 @@ import pytest
 from flawline_engine.backends import Backend, open_engine
 from flawline_engine.folding import fold_resizes
 from flawline_engine.graph import Processing, assemble, network_of, specialise
+from flawline_engine.stems import widen_stems
 
 
 @pytest.mark.parametrize("shape", [(80, 80), (203, 150), (97, 256)])
-def test_the_folded_decoder_is_the_same_function_borders_included(paper, good, shape):
+def test_the_rewritten_network_is_the_same_function_borders_included(paper, good, shape):
     network, scan = network_of(paper.proto), good[: shape[0], : shape[1]]
     plain, folded = (
         open_engine(
             Backend.ONNXRUNTIME_CPU, specialise(assemble(graph, Processing(False, 0.3, False))), paper.metadata.geometry
         )
-        for graph in (network, fold_resizes(network))
+        for graph in (network, widen_stems(fold_resizes(network)))
     )
     heat = plain.run(scan, 0.5).heat
     threshold = float(np.median(heat)) - 0.01

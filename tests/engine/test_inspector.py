@@ -102,7 +102,8 @@ def test_tiles_equal_the_whole_scan_graph(engines, good, lines, height, places, 
     passes = Pass(find, processing.context_lines(outline=False)), Pass(outline, processing.context_lines(outline=True))
     sweep = Sweep(*passes, (2600, 101), 0.6, wraps=wraps)
     for arrived in range(height, lines, height):
-        sweep.advance(scan[:arrived])
+        if sweep.can_reach(stop := (arrived - 80) // 16 * 16, arrived):
+            sweep.advance(scan[:arrived], stop)
     outputs, expected = sweep.finish(scan), (wrapping if wraps else outline).run(scan, 0.6)
     np.testing.assert_allclose(outputs.heat, expected.heat, atol=1e-5)
     assert iou(unpack_mask(outputs, 101), unpack_mask(expected, 101)) > 0.999

@@ -41,10 +41,13 @@ class Connection:
 
     def health(self) -> str:
         """The name of the server's status, or why it gave none."""
-        from grpc_health.v1 import health_pb2, health_pb2_grpc
+        from grpc_health.v1 import health_pb2
 
+        check = self.channel.unary_unary(
+            "/grpc.health.v1.Health/Check", bytes, health_pb2.HealthCheckResponse.FromString
+        )
         try:
-            reply = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=2)
+            reply = check(b"", timeout=2)
         except grpc.RpcError as error:
             return self.explain(error)
         return str(health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status))

@@ -51,7 +51,7 @@ def open_engine(backend: Backend, graph: "onnx.ModelProto", geometry: "Geometry"
             case Backend.OPENVINO | Backend.OPENVINO_F32:
                 from flawline_engine.backends.openvino import OpenVinoEngine
 
-                return OpenVinoEngine(graph, geometry, force_f32=backend is Backend.OPENVINO_F32)
+                return OpenVinoEngine(graph, force_f32=backend is Backend.OPENVINO_F32)
             case Backend.ONNXRUNTIME | Backend.ONNXRUNTIME_CUDA | Backend.ONNXRUNTIME_CPU:
                 from flawline_engine.backends.onnxruntime import OnnxRuntimeEngine
 

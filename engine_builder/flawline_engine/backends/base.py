@@ -52,6 +52,9 @@ class Engine(Protocol):
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
         """`pixels` is (lines, width), in any memory layout. Any number of threads may call."""
 
+    def prepare(self, shape: tuple[int, int]) -> None:
+        """Many scans of this shape will come. It changes the time that they take, and nothing else."""
+
     def close(self) -> None:
         """Release everything. No `run` may be in progress."""
 

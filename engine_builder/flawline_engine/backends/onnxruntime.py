@@ -50,5 +50,8 @@ class OnnxRuntimeEngine:
         except Exception as error:
             raise EngineError(f"ONNX Runtime failed: {error}") from error
 
+    def prepare(self, shape: tuple[int, int]) -> None:
+        """The session adapts in its first run at a shape."""
+
     def close(self) -> None:
         self._session = None

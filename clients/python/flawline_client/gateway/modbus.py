@@ -27,7 +27,8 @@ class ModbusServer:
         except RuntimeError as error:
             self._loop.close()
             raise FlawlineError(f"cannot listen on {address}: it is in use, or not allowed. Change --listen") from error
-        assert isinstance(listener := self._server.transport, asyncio.Server)
+        listener = self._server.transport
+        assert isinstance(listener, asyncio.Server)
         self.address = replace(address, port=listener.sockets[0].getsockname()[1])
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

@@ -38,6 +38,9 @@ class TensorRtEngine:
         with self._contexts.borrow() as context:
             return context.run(pixels[:, :, None], threshold)
 
+    def prepare(self, shape: tuple[int, int]) -> None:
+        """The plan is already tuned for the typical shape."""
+
     def close(self) -> None:
         """Each object must go before the one that made it."""
         self._contexts.close()
