@@ -1,4 +1,4 @@
-"""Writing FP16 into a graph. TensorRT 11 has no flag for it: networks are strongly typed."""
+"""Writing 16-bit floats into a graph. TensorRT 11 has no flag for FP16: networks are strongly typed."""
 
 import numpy as np
 import onnx
@@ -11,15 +11,23 @@ from flawline_engine.graph import NETWORK
 
 def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     """Run the network in FP16. Statistics before it and sums after it stay in FP32, where they fit."""
+    return _narrowed(model, TensorProto.FLOAT16)
+
+
+def to_bf16(model: onnx.ModelProto) -> onnx.ModelProto:
+    return _narrowed(model, TensorProto.BFLOAT16)
+
+
+def _narrowed(model: onnx.ModelProto, half: int) -> onnx.ModelProto:
     graph = onnx.GraphProto()
     graph.CopyFrom(model.graph)
     scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
     for tensor in graph.initializer:
         if tensor.name.startswith(NETWORK) and tensor.data_type == TensorProto.FLOAT and tensor.name not in scales:
             weights = numpy_helper.to_array(tensor)
-            if np.abs(weights).max() > np.finfo(np.float16).max:
+            if half == TensorProto.FLOAT16 and np.abs(weights).max() > np.finfo(np.float16).max:
                 raise EngineError(f"the weights {tensor.name!r} are too large for FP16")
-            tensor.CopyFrom(numpy_helper.from_array(weights.astype(np.float16), tensor.name))
+            tensor.CopyFrom(numpy_helper.from_array(weights.astype(helper.tensor_dtype_to_np_dtype(half)), tensor.name))
 
     nodes: list[onnx.NodeProto] = []
     widened: set[str] = set()
@@ -33,7 +41,7 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
                         nodes.append(_cast(name, node.input[index], TensorProto.FLOAT))
             nodes.append(node)
         elif node.op_type == "Identity" and not node.input[0].startswith(NETWORK):
-            nodes.append(_cast(node.input[0], node.output[0], TensorProto.FLOAT16))
+            nodes.append(_cast(node.input[0], node.output[0], half))
         else:
             nodes.append(node)
     return make_model(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))

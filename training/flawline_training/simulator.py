@@ -26,6 +26,7 @@ _ROUGH = 40
 """A mark of this many pixels a side must stand out twice as far as the texture. Smaller ones need more."""
 _BORDER_SHARE = 0.2
 _BRIGHT_SHARE = 0.07
+_VARIED_SHARE = 0.7
 _RIM = np.ones((41, 41), np.uint8)
 _DARKEST_LEVEL = 20
 """A surface darker than this cannot show a defect."""
@@ -48,6 +49,19 @@ class Simulator:
         self._specks = [draw_shape(rng, Outline.SPECK, min_defect_px, blur_px) for _ in range(_BANK_SIZE // 5)]
         self._fields = [_field(rng, max(grain_px, blur_px)) for grain_px in (0.7, 1.2, 2, 4, 8, 16)]
         self._min_defect_px = min_defect_px
+
+    def vary(self, window: Floats) -> Floats:
+        """Another good surface like this one. Without these, the network learns the good scans by heart."""
+        rng, (lines, width) = self._rng, window.shape
+        if rng.random() < _VARIED_SHARE:
+            turn = cv2.getRotationMatrix2D((width / 2, lines / 2), rng.normal(0, 4), log_uniform(rng, 0.85, 1.2))
+            turned = cv2.warpAffine(window, turn, (width, lines), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+            level = turned.mean()
+            window = np.asarray((level + (turned - level) * log_uniform(rng, 0.8, 1.25)).clip(0, 255), np.float32)
+        if rng.random() < _VARIED_SHARE / 2:
+            other = self._elsewhere(window) + 8
+            window *= 1 + rng.uniform(0.2, 0.7) * (other / cv2.blur(other, (31, 31)) - 1).clip(-0.5, 0.5)
+        return window
 
     def add_speck(self, window: Floats) -> None:
         """Never across a border: what is cut there may be the end of something larger."""

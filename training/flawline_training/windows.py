@@ -102,6 +102,8 @@ class WindowSampler:
         pixels = scan[rows, columns][mirror].astype(np.float32)
         label = np.zeros(pixels.shape, bool) if mask is None else mask[rows, columns][mirror]
         judged = material.geometry.judged(lines, width, rows, columns)[mirror]
+        if mask is None and judged.all():
+            pixels = self._simulator.vary(pixels)
         pixels *= log_uniform(rng, _GAIN[0], min(_GAIN[1], max(1, _SATURATED / (float(pixels.mean()) + 1))))
         for _ in range(rng.integers(3)):
             self._simulator.add_speck(pixels)

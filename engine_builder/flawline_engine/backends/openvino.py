@@ -11,13 +11,13 @@ from flawline.scan import Pixels
 from flawline_engine.backends.base import Outputs, Pool
 from flawline_engine.builder import floats
 from flawline_engine.graph import PIXELS, THRESHOLD
+from flawline_engine.precision import to_bf16
 
 
 class OpenVinoEngine:
     """A prepared shape gets code of its own, which is a quarter faster than the code that all others share."""
 
     def __init__(self, graph: onnx.ModelProto, *, force_f32: bool) -> None:
-        self._data = graph.SerializeToString()
         self._outputs = [output.name for output in graph.graph.output]
         self._requests: dict[tuple[int, ...] | None, Pool[ov.InferRequest]] = {}
         self._compiling = threading.Lock()
@@ -29,6 +29,10 @@ class OpenVinoEngine:
             raise EngineError(f"OpenVINO cannot use this processor: {error}") from error
         # Named, because the default on Arm is f16, in which whole-scan sums overflow.
         self.precision = "bf16" if bf16 else "f32"
+        # Left to itself, OpenVINO narrows every op. That is fastest, but too coarse for a whole scan's mean.
+        typed = bf16 and any(node.op_type == "ReduceMean" for node in graph.graph.node)
+        self._data = (to_bf16(graph) if typed else graph).SerializeToString()
+        self._hint = "dynamic" if typed else self.precision
 
     def run(self, pixels: Pixels, threshold: float) -> Outputs:
         try:
@@ -48,7 +52,7 @@ class OpenVinoEngine:
     def _pool(self, shape: tuple[int, int] | None) -> "Pool[ov.InferRequest]":
         with self._compiling:
             if shape not in self._requests:
-                options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self.precision}
+                options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self._hint}
                 try:
                     model = self._core.read_model(self._data)
                     if shape:
