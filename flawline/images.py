@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from flawline.errors import Cause, PartError
 from flawline.scan import MAX_PIXELS, Pixels, to_8_bits
@@ -46,6 +46,9 @@ def read_scan(path: Path, bits: int | None = None) -> Pixels:
                 return to_8_bits(np.asarray(image), bits)
             mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
             return np.asarray(image if image.mode == mode else image.convert(mode))
+    except UnidentifiedImageError as error:
+        reason = "it is damaged, or no common kind of PNG, BMP, TIFF, JPEG or PGM: save it as plain grey or RGB"
+        raise PartError(Cause.UNREADABLE_FILE, f"cannot read {path}: {reason}") from error
     # Pillow's decoders report damage with any of these.
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError, PartError) as error:
         reason = getattr(error, "strerror", None) or error

@@ -50,7 +50,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _flawline(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, allow_from_autoenv=False)
+    ] = False,
 ) -> None:
     """Surface inspection for line-scan cameras: learns from good parts, answers over gRPC."""
 

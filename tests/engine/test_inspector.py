@@ -55,6 +55,13 @@ def test_marks_under_the_tolerance_pass_and_larger_ones_fail(inspector, good, le
         assert inspector.inspect(with_blot(good, y, x, length, contrast=0.5)[0]).verdict == verdict
 
 
+@pytest.mark.parametrize("contrast", [0.2, 0.8])
+@pytest.mark.parametrize("end", [(709, 900), (700, 909), (707, 907)])
+def test_a_hairline_as_long_as_the_tolerance_fails(inspector, good, contrast, end):
+    line = cv2.line(np.zeros_like(good), (700, 900), end, 255, 2, cv2.LINE_AA)
+    assert inspector.inspect((good * (1 - contrast * line / 255)).astype(np.uint8)).verdict == "NOK"
+
+
 def test_the_file_alone_gives_the_same_answer_for_grey_and_colour(demo, inspector, cracked):
     session = onnxruntime.InferenceSession(demo.data, providers=["CPUExecutionProvider"])
     tinted = (to_rgb(cracked.pixels) * np.array([1.0, 0.9, 0.5])).astype(np.uint8)

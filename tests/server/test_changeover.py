@@ -94,8 +94,8 @@ def test_a_model_must_get_the_plants_known_scans_right(serve, flawline, path, de
     write_image(known / "ok/a.png", good)
     write_image(known / "NOK/b.png", cracked.pixels)
     server = serve(path, "--known-scans", known)
-    with_threshold(demo, 0.9999).save(path)
+    with_threshold(demo, 0.001).save(path)
     eventually(lambda: swaps(server, "refused") == 1)
-    assert "b.png is OK" in serve.log.read_text()
+    assert "a.png is NOK" in serve.log.read_text()
     ports = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
     assert "1 of 2 known scans wrong" in flawline("serve", path, *ports, "--known-scans", known, status=2).stderr

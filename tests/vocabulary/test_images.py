@@ -61,7 +61,7 @@ def test_a_file_is_read_the_way_up_that_viewers_show_it(tmp_path):
             "2 pages",
         ),
         (lambda path: Image.fromarray(GREY.astype(np.float32)).save(path), "fractional"),
-        (lambda path: path.write_bytes(b""), "cannot identify"),
+        (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: path.write_bytes(b"P5 9000 9000 255\n"), "over the limit"),
         (lambda path: path.write_bytes(b"P5 90000 90000 255\n"), "limit"),
         (lambda path: path.write_bytes(b"P5 90 90 255\nshort"), "cannot read"),

@@ -17,6 +17,8 @@ _ADAM_RATE, _MUON_RATE, _DECAY = 8e-3, 0.01, 0.02
 _REFINING = 0.1
 """The share of those rates for a network that is already trained."""
 _MINING_ROUNDS = 12
+_MINING_FROM_STEP = 200
+"""Before this, false alarms tell nothing, and looking for them would use up a short run."""
 
 
 def train_lean(material: Material, schedule: Schedule, rng: np.random.Generator, start: Lean | None = None) -> Lean:
@@ -26,8 +28,8 @@ def train_lean(material: Material, schedule: Schedule, rng: np.random.Generator,
     optimiser = _Optimiser(network)
     sampler, miner = WindowSampler(rng, material), Miner(rng, material, device)
     next_round = 2
-    for share in schedule.shares():
-        if share * _MINING_ROUNDS >= next_round:
+    for step, share in enumerate(schedule.shares()):
+        if share * _MINING_ROUNDS >= next_round and step >= _MINING_FROM_STEP:
             next_round = int(share * _MINING_ROUNDS) + 1
             sampler.hard_spots = miner.hard_spots(network)
         with fast_precision(device):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flawline.scan import Floats
 
 _SUPERSAMPLE = 4
-_LARGEST_PX = 200
+_LARGEST_PX, _SHORTEST_STROKE_PX = 200, 7
 _BRANCHING = 0.35
 """Without forks and bays to learn from, the outline fills them in."""
 
@@ -19,6 +19,8 @@ class Outline(StrEnum):
     CRACK = "crack"
     SCRATCH = "scratch"
     PIT = "pit"
+    NICK = "nick"
+    """A line that is only just over the tolerance."""
     DENT = "dent"
     STAIN = "stain"
     PATCH = "patch"
@@ -36,7 +38,7 @@ class Shape:
 
 
 def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float, blur_px: float) -> Shape:
-    """A speck is at most 0.6 of the tolerance long. Everything else is at least 0.85 of it."""
+    """A speck is at most 0.6 of the tolerance long. Everything else is at least 0.85 of it, with its ends."""
     largest = max(_LARGEST_PX, 2 * min_defect_px)
     softness = rng.uniform(0.3, 0.9)
     match outline:
@@ -50,6 +52,8 @@ def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float,
         case Outline.PIT:
             solid = _blot(rng, log_uniform(rng, 0.85, 2.5) * min_defect_px, ragged=rng.uniform(0, 0.15))
             softness = rng.uniform(0.4, 1.5)
+        case Outline.NICK:
+            solid = _stroke(rng, log_uniform(rng, 0.7, 1.6) * min_defect_px, jag=rng.uniform(0, 0.2))
         case Outline.DENT:
             length, ragged = log_uniform(rng, 2 * min_defect_px, 0.8 * largest), rng.uniform(0.02, 0.3)
             solid = _blot(rng, length, ragged)
@@ -66,7 +70,9 @@ def draw_shape(rng: np.random.Generator, outline: Outline, min_defect_px: float,
                 solid = _band(rng, rng.uniform(0.15, 0.8) * largest)
             softness = log_uniform(rng, 0.5, 3)
         case Outline.SPECK:
-            solid = _blot(rng, max(1, rng.uniform(0.15, 0.6) * min_defect_px), ragged=0)
+            length = max(1, rng.uniform(0.15, 0.6) * min_defect_px)
+            thin = length > _SHORTEST_STROKE_PX and rng.random() < 0.3
+            solid = _stroke(rng, length - 2, jag=0) if thin else _blot(rng, length, ragged=0)
     softness = max(softness, blur_px * rng.uniform(0.6, 1.3))
     cover = cv2.GaussianBlur(np.pad(solid, int(3 * softness) + 1), (0, 0), softness)
     cover = cover / cover.max()

@@ -12,10 +12,11 @@ from flawline.scan import Floats, Pixels
 from flawline_training.shapes import Outline, Shape, draw_shape, log_uniform
 
 _SHARES = {
-    Outline.CRACK: 0.3,
+    Outline.CRACK: 0.27,
     Outline.SCRATCH: 0.12,
-    Outline.PIT: 0.2,
-    Outline.DENT: 0.18,
+    Outline.NICK: 0.08,
+    Outline.PIT: 0.17,
+    Outline.DENT: 0.16,
     Outline.STAIN: 0.05,
     Outline.PATCH: 0.15,
 }

@@ -97,8 +97,9 @@ def train(
 
 def _processing(options: Options, geometry: Geometry) -> Processing:
     lean = options.architecture is Architecture.LEAN
-    # The paper's blur is what lets small marks pass. The lean network has learnt to, and its blur joins cells.
-    processing = Processing(lean, options.min_defect_px / (2.5 if lean else 5), options.full_turn, options.ignored)
+    # The paper's blur is what lets small marks pass. The lean network has learnt to, and more blur would hide lines.
+    sigma_px = min(0.3 * options.min_defect_px, 3) if lean else options.min_defect_px / 5
+    processing = Processing(lean, sigma_px, options.full_turn, options.ignored)
     if options.full_turn and geometry.lines.min < (fewest := processing.top_lines + MULTIPLE_PX + BORDER_PX):
         raise FlawlineError(f"--full-turn needs scans of well over {fewest} lines")
     return processing

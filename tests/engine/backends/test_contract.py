@@ -60,8 +60,7 @@ def test_any_admitted_size_agrees_with_fp32(engine, exact, good, shape):
 
 
 def test_the_threshold_changes_without_a_rebuild(engine, crop):
-    scan, _ = with_blot(crop, 100, 100)
-    assert [engine.run(scan, threshold).ok for threshold in (0.6, 0.99999, 0.6, 0.99999)] == [False, True, False, True]
+    assert [engine.run(crop, threshold).ok for threshold in (0.001, 0.9, 0.001, 0.9)] == [False, True, False, True]
 
 
 def test_memory_layout_does_not_matter(engine, crop):
