@@ -1,0 +1,1 @@
+"""Measuring speed, accuracy and endurance."""

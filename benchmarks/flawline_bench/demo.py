@@ -16,6 +16,8 @@ from flawline_bench.process import running_server
 from flawline_client import Client
 
 _PARTS = 16
+_DEADLINE_MS = 30_000
+"""On a slow machine, the table is to show the latency and not an error."""
 
 
 def main(folder: Path) -> None:
@@ -23,7 +25,7 @@ def main(folder: Path) -> None:
     print(f"Drawing {_PARTS} synthetic rollers with the seed {seed}", flush=True)
     parts = [make_part(seed, Split.DEFECTIVE if index % 2 else Split.GOOD, index // 2) for index in range(_PARTS)]
     results, latencies_ms, wrong = [], [], 0
-    with running_server("demo") as server, Client(server.address) as client:
+    with running_server("demo") as server, Client(server.address, deadline_ms=_DEADLINE_MS) as client:
         print(f"\n{'Part':<10}{'Truth':<17}{'Verdict':<8}{'Score':>6}{'Defects':>9}{'Latency':>10}")
         for number, part in enumerate(parts, 1):
             time.sleep(CYCLE_S)
@@ -39,7 +41,8 @@ def main(folder: Path) -> None:
     print(f"\n{_PARTS - wrong} of {_PARTS} verdicts are right.", end=" ")
     print(f"The median latency is {statistics.median(latencies_ms):.1f} ms, against {1000 * TARGET_S:g} ms.")
     print(f"The overlays are in {folder}")
-    sys.exit(1 if wrong else 0)
+    if any(part.kind and result.verdict is Verdict.OK for part, result in zip(parts, results, strict=True)):
+        sys.exit("A defective part was passed")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The gRPC server: queueing, the models in use, metrics, the journal and the page."""
