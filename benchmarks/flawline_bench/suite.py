@@ -85,61 +85,35 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
     if plan.server and (plan.variants or plan.triton):
         raise FlawlineError("--variants and --triton start servers of their own: leave out --server")
     keep_freed_memory()
-    done, line_parts = itertools.count(1), round(plan.lines_s / CYCLE_S)
-    total = plan.parts * (4 + 3 * plan.variants) + line_parts
-
-    def measure(name: str, send: Callable[[Pixels], Timed], scans: Sequence[Pixels], *, paced: bool = True) -> Run:
-        if paced:
-            timed, seconds = feed(send, scans, plan.parts, CYCLE_S, lambda: progress(next(done) / total))
-        else:
-            timed, seconds = feed(send, scans, _BACK_TO_BACK * plan.parts, 0, lambda: None)
-        return Run.of(name, timed, seconds, whole=name != STRIPS)
-
-    with ExitStack() as stack:
-        own = (
-            None if plan.server else stack.enter_context(running_server(plan.model or DEMO, "--backend", plan.backend))
-        )
+    source, line_parts, runner = plan.model or DEMO, round(plan.lines_s / CYCLE_S), _Runner(plan, progress)
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+        folder = Path(temporary)
+        own = None if plan.server else stack.enter_context(running_server(source, "--backend", plan.backend))
         address, name = (own.address, "") if own else (plan.server or "", plan.model or "")
         connect = functools.partial(Client, address, model=name, line="bench", deadline_ms=_DEADLINE_MS, tls=plan.tls)
         client, connection = stack.enter_context(connect()), stack.enter_context(closing(Connection(address, plan.tls)))
         info = _choose(client.models(), name)
         grey, described = _scans(plan.scans, info)
         colour, whole = [to_rgb(scan) for scan in grey], functools.partial(send_whole, client)
-        runs = [
-            measure(WHOLE, whole, grey),
-            measure(STRIPS, functools.partial(send_at_camera_pace, client), grey),
-            measure(COLOUR, whole, colour),
-            measure("Mono8, unary call", functools.partial(send_unary, connection, name, _DEADLINE_MS), grey),
-            measure("Mono8 back to back", whole, grey, paced=False),
-            measure("RGB8 back to back", whole, colour, paced=False),
-        ]
+        runner.paced(WHOLE, whole, grey)
+        runner.paced(STRIPS, functools.partial(send_at_camera_pace, client), grey)
+        runner.paced(COLOUR, whole, colour)
+        runner.paced("Mono8, unary call", functools.partial(send_unary, connection, name, _DEADLINE_MS), grey)
+        runner.back_to_back("Mono8 back to back", whole, grey)
+        runner.back_to_back("RGB8 back to back", whole, colour)
         open_inference_ms, gateway_ms = time_open_inference(connection, info.name, grey, plan.parts), None
         if own and own.page_url and plan.variants:
             with browsing(own.page_url):
-                runs.append(measure("Mono8 while the page is loaded", whole, grey))
-            gateway_ms = time_gateway(
-                address, grey, plan.parts, Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            )
+                runner.paced("Mono8 while the page is loaded", whole, grey)
+            gateway_ms = time_gateway(address, grey, plan.parts, folder)
         if line_parts:
-            runs.append(_many_lines(connect, grey, line_parts, lambda: progress(next(done) / total)))
+            runner.runs.append(_many_lines(connect, grey, line_parts, runner.tick))
         peak_mb = own.peak_mb() if own else None
-    with tempfile.TemporaryDirectory() as folder:
+        stack.close()
         if plan.variants:
-            paper = str(write_random_paper(Path(folder, "paper.onnx")))
-            for title, model, backend in (
-                (F32, plan.model or DEMO, Backend.OPENVINO_F32),
-                (PAPER, paper, plan.backend),
-            ):
-                with (
-                    running_server(model, "--backend", backend) as server,
-                    Client(server.address, deadline_ms=_DEADLINE_MS) as client,
-                ):
-                    runs.append(measure(title, functools.partial(send_whole, client), grey))
-        triton_ms = (
-            _time_triton(plan.triton, Model.load(plan.model or DEMO), grey, plan.parts, Path(folder))
-            if plan.triton
-            else None
-        )
+            runner.on_own_server(F32, source, Backend.OPENVINO_F32, grey)
+            runner.on_own_server(PAPER, str(write_random_paper(folder / "paper.onnx")), plan.backend, grey)
+        triton_ms = _time_triton(plan.triton, Model.load(source), grey, plan.parts, folder) if plan.triton else None
     if (reference_ms := time_reference(grey[0])) is None:
         _log.warning("The reference was not timed: install Flawline with its `onnxruntime` extra")
     return Measured(
@@ -157,8 +131,31 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
         gateway_ms=gateway_ms,
         server_peak_mb=peak_mb,
         ready_s=own.ready_s if own else None,
-        runs=runs,
+        runs=runner.runs,
     )
+
+
+class _Runner:
+    def __init__(self, plan: Plan, progress: Callable[[float], None]) -> None:
+        self._parts, self._progress, self._done = plan.parts, progress, itertools.count(1)
+        self._total = plan.parts * (4 + 3 * plan.variants) + plan.lines_s / CYCLE_S
+        self.runs: list[Run] = []
+
+    def tick(self) -> None:
+        self._progress(next(self._done) / self._total)
+
+    def paced(self, name: str, send: Callable[[Pixels], Timed], scans: Sequence[Pixels]) -> None:
+        self.runs.append(Run.of(name, *feed(send, scans, self._parts, CYCLE_S, self.tick), whole=name != STRIPS))
+
+    def back_to_back(self, name: str, send: Callable[[Pixels], Timed], scans: Sequence[Pixels]) -> None:
+        self.runs.append(Run.of(name, *feed(send, scans, _BACK_TO_BACK * self._parts, 0, lambda: None), whole=True))
+
+    def on_own_server(self, name: str, model: str, backend: Backend, scans: Sequence[Pixels]) -> None:
+        with (
+            running_server(model, "--backend", backend) as server,
+            Client(server.address, deadline_ms=_DEADLINE_MS) as client,
+        ):
+            self.paced(name, functools.partial(send_whole, client), scans)
 
 
 def _many_lines(connect: Callable[[], Client], scans: list[Pixels], parts: int, tick: Callable[[], None]) -> Run:

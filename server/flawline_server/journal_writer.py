@@ -33,12 +33,8 @@ class _Waiting:
 
 class JournalWriter:
     def __init__(self, folder: Path, quota_bytes: int, keep_good_every: int, metrics: Metrics) -> None:
-        self._folder, self._quota_bytes, self._keep_good_every, self._metrics = (
-            folder,
-            quota_bytes,
-            keep_good_every,
-            metrics,
-        )
+        self._folder, self._metrics = folder, metrics
+        self._quota_bytes, self._keep_good_every = quota_bytes, keep_good_every
         self._good = itertools.count()
         self._queue: queue.SimpleQueue[_Waiting] = queue.SimpleQueue()
         # Each counter has one writer: the event loop for what is added, the thread for what is done.
@@ -66,13 +62,8 @@ class JournalWriter:
             self._metrics.journal_losses.labels("record").inc()
             return
         self._added_bytes += 0 if scan is None else scan.size
-        self._queue.put(
-            _Waiting(
-                Record.of(result, line, datetime.datetime.now(datetime.UTC)),
-                scan,
-                None if scan is None else result.mask_runs,
-            )
-        )
+        record = Record.of(result, line, datetime.datetime.now(datetime.UTC))
+        self._queue.put(_Waiting(record, scan, None if scan is None else result.mask_runs))
 
     def close(self) -> None:
         self._closing.set()

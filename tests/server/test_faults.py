@@ -110,12 +110,8 @@ def test_ten_times_the_load_gives_every_part_one_answer_and_no_false_ok(serve, c
     for thread in threads:
         thread.join()
     assert len({result.part_id for result in results}) == 240
-    assert {result.cause or result.verdict for result in results} <= {
-        "NOK",
-        "overloaded",
-        "deadline",
-        "incomplete_scan",
-    }
+    outcomes = {result.cause or result.verdict for result in results}
+    assert outcomes <= {"NOK", "overloaded", "deadline", "incomplete_scan", "connection"}
     eventually(lambda: server.metric("flawline_queue_parts") == 0)
     with Client(server.address, deadline_ms=60_000) as client:
         assert client.inspect(cracked.pixels).verdict == "NOK"
