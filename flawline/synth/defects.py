@@ -6,6 +6,7 @@ Nothing here is shared with the simulator that training uses: a model has never 
 from dataclasses import dataclass
 from enum import StrEnum
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -128,4 +129,8 @@ def _corrosion(rng: np.random.Generator) -> _Mark:
     shore = np.clip(0.2 * _noise(rng, radius / 2) + 0.08 * _noise(rng, 6), -0.5, 0.5)
     inside = radius * (1 + shore) - np.hypot(along / rng.uniform(1, 1.6), beside)
     mottle = np.maximum(1 + 0.25 * _noise(rng, 3) + 0.2 * _noise(rng, 11), 0.2)
-    return _Mark(ramp(inside, 3) * mottle, inside > 0)
+    # Without its islands: most are under the tolerance, and would each count as a defect.
+    _, pieces, sizes, _ = cv2.connectedComponentsWithStats((inside > 0).view(np.uint8))
+    mask = pieces == 1 + sizes[1:, cv2.CC_STAT_AREA].argmax()
+    near = cv2.dilate(mask.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    return _Mark(ramp(inside, 3) * mottle * near, mask)
