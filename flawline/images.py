@@ -47,8 +47,8 @@ def read_scan(path: Path, bits: int | None = None) -> Pixels:
             mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
             return np.asarray(image if image.mode == mode else image.convert(mode))
     except UnidentifiedImageError as error:
-        reason = "it is damaged, or no common kind of PNG, BMP, TIFF, JPEG or PGM: save it as plain grey or RGB"
-        raise PartError(Cause.UNREADABLE_FILE, f"cannot read {path}: {reason}") from error
+        advice = "it is damaged, or no common kind of PNG, BMP, TIFF, JPEG or PGM: save it as plain grey or RGB"
+        raise PartError(Cause.UNREADABLE_FILE, f"cannot read {path}: {advice}") from error
     # Pillow's decoders report damage with any of these.
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError, PartError) as error:
         reason = getattr(error, "strerror", None) or error

@@ -14,7 +14,7 @@ from flawline_engine.builder import GraphBuilder, ints
 def widen_stems(network: onnx.GraphProto) -> onnx.GraphProto:
     """The padded scan's width must be a multiple of each stem's stride."""
     stored = {tensor.name: tensor for tensor in network.initializer}
-    nodes, constants = [], []
+    nodes, constants = list[onnx.NodeProto](), list[onnx.TensorProto]()
     for node in network.node:
         if node.op_type != "Conv" or stored[node.input[1]].dims[1] != 1:
             nodes.append(node)
