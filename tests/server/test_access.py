@@ -58,7 +58,7 @@ def test_the_default_addresses_are_on_loopback(flawline, server, monkeypatch):
     assert "127.0.0.1:50051" in text
     assert "127.0.0.1:9464" in text
     listening = [c.laddr.ip for c in psutil.Process(server.process.pid).net_connections() if c.status == "LISTEN"]
-    assert [ip.removeprefix("::ffff:") for ip in listening] == ["127.0.0.1"] * 2
+    assert [ip.removeprefix("::ffff:") for ip in listening] == ["127.0.0.1"] * 3
 
 
 def test_a_port_in_use_is_an_error(flawline, server):
