@@ -24,12 +24,23 @@ _VERDICT_OF = {number: member for member, number in _VERDICTS.items()}
 _CAUSE_OF = {number: member for member, number in _CAUSES.items()}
 
 
-def encode_strip(strip: Strip, message: pb.Strip) -> None:
-    """Fills `message` in place: a message that is passed to another is copied, pixels and all."""
-    message.width = strip.pixels.shape[1]
-    message.pixel_format = _FORMATS[strip.pixel_format]
-    message.first_line = strip.first_line
-    message.pixels = strip.pixels.astype(_dtype(strip.pixel_format), copy=False).tobytes()
+def encode_request(header: pb.Strip, strip: Strip) -> bytes:
+    """A request for any of the three calls: each has its strip as field 1.
+
+    protobuf would copy the pixels three times, so their field is framed here. Fields may come in any order.
+    """
+    pixels = np.ascontiguousarray(strip.pixels, _dtype(strip.pixel_format))
+    layout = pb.Strip(width=pixels.shape[1], pixel_format=_FORMATS[strip.pixel_format], first_line=strip.first_line)
+    fields = (
+        header.SerializeToString() + layout.SerializeToString() + _frame(pb.Strip.PIXELS_FIELD_NUMBER, pixels.nbytes)
+    )
+    return b"".join([_frame(1, len(fields) + pixels.nbytes), fields, pixels.data])
+
+
+def _frame(field: int, size: int) -> bytes:
+    """What goes before `size` bytes: the field's tag, and the size in groups of seven bits."""
+    groups = [size >> shift & 0x7F | 0x80 for shift in range(0, size.bit_length() or 1, 7)]
+    return bytes([field << 3 | 2, *groups[:-1], groups[-1] & 0x7F])
 
 
 def decode_strip(message: pb.Strip) -> Strip:

@@ -53,9 +53,10 @@ def send_whole(client: Client, pixels: Pixels, part_id: str | None = None) -> Ti
 
 
 def send_unary(connection: Connection, model: str, deadline_ms: int, pixels: Pixels) -> Timed:
-    started, request = time.perf_counter(), pb.InspectRequest(scan=pb.Strip(model=model, deadline_ms=deadline_ms))
-    wire.encode_strip(Strip(0, format_of(pixels), pixels), request.scan)
-    return _stopped(started, wire.decode_result(connection.stub.Inspect(request, timeout=60).result))
+    call = connection.channel.unary_unary(f"/{wire.SERVICE}/Inspect", bytes, pb.InspectResponse.FromString)
+    started, header = time.perf_counter(), pb.Strip(model=model, deadline_ms=deadline_ms)
+    response = call(wire.encode_request(header, Strip(0, format_of(pixels), pixels)), timeout=60)
+    return _stopped(started, wire.decode_result(response.result))
 
 
 def send_at_camera_pace(client: Client, pixels: Pixels, part_id: str | None = None) -> Timed:

@@ -38,8 +38,9 @@ def test_padded_lines_of_every_format_decode_to_their_pixels(pixel_format, lines
     shape = (lines, width) if pixel_format.channels == 1 else (lines, width, 3)
     dtype = "u1" if pixel_format.bits == 8 else "<u2"
     pixels = np.random.default_rng(0).integers(2**pixel_format.bits, size=shape).astype(dtype)
-    message = pb.Strip()
-    wire.encode_strip(Strip(7, pixel_format, pixels), message)
+    request = wire.encode_request(pb.Strip(part_id="p"), Strip(7, pixel_format, pixels))
+    message = pb.InspectStreamRequest.FromString(request).strip
+    assert (message.part_id, message.pixels) == ("p", pixels.tobytes())
     message.pixels = (b"\xff" * padding).join(line.tobytes() for line in pixels) + b"\xff" * padding * pad_last
     message.row_stride = pixels[0].nbytes + padding
     strip = wire.decode_strip(message)

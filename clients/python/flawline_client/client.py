@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 import grpc
 
@@ -15,10 +15,9 @@ from flawline.result import ModelInfo, Result, Section
 from flawline.scan import DEFAULT_ADDRESS, MAX_PIXELS, RawPixels, Strip, format_of
 from flawline.tls import Tls
 from flawline.v1 import inspection_pb2 as pb
-from flawline_client.attempt import Attempt
 from flawline_client.connection import Connection
+from flawline_client.lane import explain
 
-Request = TypeVar("Request", pb.InspectStreamRequest, pb.InspectWebRequest)
 _STRIP_BYTES = 2**20
 """Larger blocks are split, so that copying, sending and inspecting overlap."""
 _SERVER_FAULTS = Cause.CONNECTION, Cause.OVERLOADED, Cause.ENGINE_FAILURE
@@ -69,37 +68,33 @@ class Client:
         part_id = uuid.uuid4().hex if part_id is None else str(part_id)
         # Kept, so that another server can be sent the whole part.
         messages: list[bytes] = []
-        spares = len(self._connections) - 1
-        attempt, lines, pixels = Attempt(self._connections[0], part_id, ()), 0, 0
+        connection, spares = self._connections[0], len(self._connections) - 1
+        lane, answered = connection.borrow(), False
         try:
-            _check_id(part_id)
             handed_over = time.perf_counter()
-            for block in strips:
-                handed_over = time.perf_counter()
-                format_of(block, bgr=bgr, bits=bits)
-                if (pixels := pixels + len(block) * block.shape[1]) > MAX_PIXELS:
-                    raise PartError(Cause.SCAN_SIZE, f"the scan has over {MAX_PIXELS:,} px: for a web, use inspect_web")
-                for request in self._requests(pb.InspectStreamRequest, block, part_id, lines, bgr, bits):
-                    messages.append(request.SerializeToString())
-                    attempt.send(messages[-1])
-                lines += len(block)
-            last = pb.Strip(first_line=lines, last=True, part_id=part_id)
-            last.MergeFrom(self._header)
-            messages.append(pb.InspectStreamRequest(strip=last).SerializeToString())
-            attempt.send(messages[-1])
+            for message, handed_over in self._messages(strips, part_id, bgr, bits):  # noqa: B007
+                messages.append(message)
+                lane.send(message)
             while True:
-                left_s = handed_over + self._timeout_s - time.perf_counter()
-                result = attempt.wait(left_s)
+                result = lane.wait(part_id, handed_over + self._timeout_s - time.perf_counter())
+                answered = not result.error
                 if result.cause not in _SERVER_FAULTS:
                     return _if_in_time(result, 1000 * (time.perf_counter() - handed_over))
-                self._give_up_on(attempt.connection, reconnect=result.cause is Cause.CONNECTION)
+                self._give_up_on(connection, reconnect=result.cause is Cause.CONNECTION)
                 if not spares or time.perf_counter() > handed_over + self._timeout_s:
                     return result
-                attempt, spares = Attempt(self._connections[0], part_id, messages), spares - 1
+                lane.close()
+                connection, spares = self._connections[0], spares - 1
+                lane = connection.borrow()
+                for message in messages:
+                    lane.send(message)
         except PartError as error:
             return Result.failed(part_id, error)
         finally:
-            attempt.close()
+            if answered:
+                connection.give_back(lane)
+            else:
+                lane.close()
 
     def inspect_web(
         self, strips: Iterable[RawPixels], web_id: str = "", *, bgr: bool = False, bits: int | None = None
@@ -110,18 +105,18 @@ class Client:
         """
         faults: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
-        def requests() -> Iterator[pb.InspectWebRequest]:
+        def requests() -> Iterator[bytes]:
             lines = 0
             try:
                 _check_id(web_id)
                 for block in strips:
-                    yield from self._requests(pb.InspectWebRequest, block, web_id, lines, bgr, bits)
+                    yield from self._encode(block, web_id, lines, bgr, bits)
                     lines += len(block)
             except Exception as error:
                 faults.put(error)
 
         connection, reported = self._connections[0], 0
-        call = connection.stub.InspectWeb(requests())
+        call = connection.inspect_web(requests())
         try:
             for response in call:
                 reported = response.first_line + response.lines
@@ -130,7 +125,9 @@ class Client:
                 raise faults.get()
         except grpc.RpcError as error:
             self._give_up_on(connection, reconnect=True)
-            yield Section(reported, 0, Result.failed(web_id, PartError(Cause.CONNECTION, connection.explain(error))))
+            yield Section(
+                reported, 0, Result.failed(web_id, PartError(Cause.CONNECTION, explain(connection.address, error)))
+            )
         except PartError as error:
             yield Section(reported, 0, Result.failed(web_id, error))
         finally:
@@ -143,7 +140,7 @@ class Client:
                 response = connection.stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout_s)
                 return [wire.decode_model(model) for model in response.models]
             except grpc.RpcError as error:
-                problems.append(connection.explain(error))
+                problems.append(explain(connection.address, error))
                 self._give_up_on(connection, reconnect=True)
         raise FlawlineError("; ".join(problems))
 
@@ -157,16 +154,30 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _requests(
-        self, kind: type[Request], block: RawPixels, part_id: str, first_line: int, bgr: bool, bits: int | None
-    ) -> Iterator[Request]:
-        pixel_format = format_of(block, bgr=bgr, bits=bits)
+    def _messages(
+        self, strips: Iterable[RawPixels], part_id: str, bgr: bool, bits: int | None
+    ) -> Iterator[tuple[bytes, float]]:
+        """Each with the time at which the latest lines were handed over."""
+        _check_id(part_id)
+        lines, pixels, handed_over = 0, 0, time.perf_counter()
+        for block in strips:
+            handed_over = time.perf_counter()
+            format_of(block, bgr=bgr, bits=bits)
+            if (pixels := pixels + len(block) * block.shape[1]) > MAX_PIXELS:
+                raise PartError(Cause.SCAN_SIZE, f"the scan has over {MAX_PIXELS:,} px: for a web, use inspect_web")
+            for message in self._encode(block, part_id, lines, bgr, bits):
+                yield message, handed_over
+            lines += len(block)
+        last = pb.Strip(part_id=part_id, first_line=lines, last=True)
+        last.MergeFrom(self._header)
+        yield pb.InspectStreamRequest(strip=last).SerializeToString(), handed_over
+
+    def _encode(self, block: RawPixels, part_id: str, first_line: int, bgr: bool, bits: int | None) -> Iterator[bytes]:
+        pixel_format, header = format_of(block, bgr=bgr, bits=bits), pb.Strip(part_id=part_id)
+        header.MergeFrom(self._header)
         height = max(1, _STRIP_BYTES // max(1, block[:1].nbytes))
         for top in range(0, len(block), height):
-            request = kind(strip=self._header)
-            request.strip.part_id = part_id
-            wire.encode_strip(Strip(first_line + top, pixel_format, block[top : top + height]), request.strip)
-            yield request
+            yield wire.encode_request(header, Strip(first_line + top, pixel_format, block[top : top + height]))
 
     def _give_up_on(self, failed: Connection, *, reconnect: bool) -> None:
         """Move it to the back. A replaced channel closes itself once other threads' calls on it have ended."""

@@ -1,11 +1,16 @@
 """The channel to one server."""
 
+import weakref
+from collections import deque
+from contextlib import suppress
+
 import grpc
 
 from flawline import wire
 from flawline.tls import Tls
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceStub
+from flawline_client.lane import Lane, explain
 
 _OPTIONS = (
     # gRPC would otherwise send the plant's scans through whatever proxy the environment names.
@@ -34,10 +39,25 @@ class Connection:
             else grpc.insecure_channel(address, _OPTIONS)
         )
         self.stub = InspectionServiceStub(self.channel)
-        # Each part has a stream of its own. Its one answer is taken as it comes, however the stream ends.
-        self.inspect: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self.channel.stream_stream(
+        self._method: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self.channel.stream_stream(
             f"/{wire.SERVICE}/InspectStream", response_deserializer=pb.InspectStreamResponse.FromString
         )
+        self.inspect_web: grpc.StreamStreamMultiCallable[bytes, pb.InspectWebResponse] = self.channel.stream_stream(
+            f"/{wire.SERVICE}/InspectWeb", response_deserializer=pb.InspectWebResponse.FromString
+        )
+        self._idle: deque[Lane] = deque()
+        weakref.finalize(self, _close_all, self._idle)
+
+    def borrow(self) -> Lane:
+        """Opening a stream takes a millisecond, so one whose last part got a verdict is used again."""
+        with suppress(IndexError):
+            while not (lane := self._idle.pop()).is_clear():
+                lane.close()
+            return lane
+        return Lane(self.address, self._method)
+
+    def give_back(self, lane: Lane) -> None:
+        self._idle.append(lane)
 
     def health(self) -> str:
         """The name of the server's status, or why it gave none."""
@@ -49,14 +69,15 @@ class Connection:
         try:
             reply = check(b"", timeout=2)
         except grpc.RpcError as error:
-            return self.explain(error)
+            return explain(self.address, error)
         return str(health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status))
 
-    def explain(self, error: grpc.RpcError) -> str:
-        if error.code() is grpc.StatusCode.UNAVAILABLE:
-            advice = "check that `flawline serve` runs there, and that both ends or neither use TLS"
-            return f"cannot reach {self.address}: {advice} ({error.details()})"
-        return f"the call to {self.address} failed with {error.code().name}: {error.details()}"
-
     def close(self) -> None:
+        _close_all(self._idle)
         self.channel.close()
+
+
+def _close_all(lanes: deque[Lane]) -> None:
+    with suppress(IndexError):
+        while True:
+            lanes.pop().close()
