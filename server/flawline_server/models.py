@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
+from flawline.allocator import mapping_large_buffers
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model, model_path
@@ -51,10 +52,11 @@ class Models:
 
     def _open(self, model: Model) -> Inspector:
         settings = self._settings
-        inspector = Inspector.open(model, settings.backend, settings.threshold)
-        # At exit, a hung engine may still be running.
-        weakref.finalize(inspector, inspector.segmenter.close).atexit = False
-        inspector.segmenter.prepare_for_strips()
+        with mapping_large_buffers():
+            inspector = Inspector.open(model, settings.backend, settings.threshold)
+            # At exit, a hung engine may still be running.
+            weakref.finalize(inspector, inspector.segmenter.close).atexit = False
+            inspector.segmenter.prepare_for_strips()
         if settings.known_scans:
             check_known_scans(inspector, settings.known_scans)
         started = time.perf_counter()
