@@ -56,7 +56,7 @@ demo-model: $(VENV)/.installed
 	rm -rf build/demo-scans
 	$(BIN)/flawline synth build/demo-scans --good 160 --defective 0 --seed 1395333500
 	$(BIN)/flawline train build/demo-scans --out flawline/models/demo.onnx --full-turn --px-per-mm 107 \
-		--steps 4000 --false-rejects 0.002
+		--steps 4000 --false-rejects 0.0003
 
 constraints: $(VENV)/.installed
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
