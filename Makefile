@@ -10,7 +10,7 @@ PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto
 stubs_into = $(PROTOC) --python_out=$(1) --mypy_out=quiet:$(1) $(wildcard proto/flawline/*/*.proto proto/flawline/*/*/*.proto) \
 	&& $(PROTOC) --grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) flawline/v1/inspection.proto
 
-.PHONY: demo test test-gpu bench bench-wide bench-triton soak accuracy lint stubs demo-model constraints
+.PHONY: demo test test-gpu bench bench-wide bench-triton soak accuracy classifiers lint stubs demo-model demo-kinds constraints
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/python -m flawline_bench.demo build/demo
@@ -38,6 +38,10 @@ accuracy: $(VENV)/.installed $(if $(word 2,$(wildcard benchmarks/results/*.patch
 	$(BIN)/python -m flawline_bench.accuracy --results benchmarks/results --work build/accuracy \
 		--patchcore ".venv-patchcore/bin/python benchmarks/peers/patchcore.py" $(ARGS)
 
+# Needs FLAWLINE_DATA. Delete a file from benchmarks/results/classifiers, or a run's line in it, to make that again.
+classifiers: $(VENV)/.installed
+	$(BIN)/python -m flawline_bench.classifiers --results benchmarks/results/classifiers $(ARGS)
+
 # Needs buf.
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -51,12 +55,19 @@ lint: $(VENV)/.installed
 stubs: $(VENV)/.installed
 	$(call stubs_into,.)
 
-# No test or benchmark uses this seed.
+# No test or benchmark uses these seeds.
 demo-model: $(VENV)/.installed
 	rm -rf build/demo-scans
 	$(BIN)/flawline synth build/demo-scans --good 160 --defective 0 --seed 1395333500
 	$(BIN)/flawline train build/demo-scans --out flawline/models/demo.onnx --full-turn --px-per-mm 107 \
 		--steps 4000 --false-rejects 0.0003
+	$(MAKE) demo-kinds
+
+demo-kinds: $(VENV)/.installed
+	rm -rf build/demo-defects
+	$(BIN)/flawline synth build/demo-defects --good 0 --defective 800 --seed 1395333501
+	$(BIN)/flawline train-classifier build/demo-defects --out build/kinds.onnx --steps 2000
+	$(BIN)/flawline attach demo build/kinds.onnx --out flawline/models/demo.onnx
 
 constraints: $(VENV)/.installed
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt

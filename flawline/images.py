@@ -1,5 +1,6 @@
 """Image files in and out."""
 
+import glob
 import itertools
 import warnings
 from collections import deque
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from flawline.errors import Cause, PartError
+from flawline.errors import Cause, FlawlineError, PartError
 from flawline.scan import MAX_PIXELS, Pixels, to_8_bits
 
 _SUFFIXES = ".png", ".bmp", ".tif", ".tiff", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm"
@@ -24,8 +25,15 @@ warnings.filterwarnings("ignore", "Palette images with Transparency")
 
 
 def find_images(folder: Path) -> list[Path]:
-    """The image files at any depth below `folder`, in order of name. Hidden files are left out."""
-    return sorted(path for path in folder.rglob("*") if is_image_name(path.name) and not path.is_dir())
+    """The image files at any depth below `folder`, in order of name. What is hidden is left out."""
+    # Unlike Path.rglob, this goes into a linked folder.
+    paths = (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))  # noqa: PTH207
+    return sorted(path for path in paths if is_image_name(path.name) and not path.is_dir())
+
+
+def check_new_folder(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise FlawlineError(f"{folder} is not empty: choose a new folder, so that no image is overwritten")
 
 
 def is_image_name(name: str) -> bool:

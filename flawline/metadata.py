@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -20,6 +20,8 @@ MIN_SIDE_PX = 80
 
 Probability = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0)]
+Bits = Annotated[int, Meta(ge=9, le=16)] | None
+"""How many bits of a 16-bit image file the camera uses."""
 Index = slice | NDArray[np.int64]
 ALL = slice(None)
 
@@ -82,11 +84,13 @@ class Geometry:
             kept[band.axis][band.start : band.stop] = False
         return kept["y"][rows, None] & kept["x"][columns]
 
+    def admits(self, lines: int, width: int) -> bool:
+        return self.lines.admits(lines) and self.width.admits(width)
+
     def check(self, lines: int, width: int) -> None:
-        if self.lines.admits(lines) and self.width.admits(width):
+        if self.admits(lines, width):
             return
-        turned = self.lines.admits(width) and self.width.admits(lines)
-        advice = "it looks turned by 90°" if turned else "use a model trained on scans of this size"
+        advice = "it looks turned by 90°" if self.admits(width, lines) else "use a model trained on scans of this size"
         raise self.refusal(f"{width} px wide with {lines} lines", advice)
 
     def refusal(self, came: str, advice: str) -> PartError:
@@ -139,22 +143,8 @@ class KnownAnswer:
     mask_runs: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Metadata:
-    name: str
-    architecture: str
-    geometry: Geometry
-    calibration: Calibration
-    exposure: Exposure
-    known_answer: KnownAnswer
-    min_defect_px: Positive
-    blur_px: Positive
-    bits: Annotated[int, Meta(ge=9, le=16)] | None
-    """How many bits of a 16-bit image file the camera uses."""
-    trained_on: tuple[str, ...]
-    calibrated_on: tuple[str, ...]
-    """Fingerprints of scans, so that none of them is ever counted as evidence."""
-    format_version: int = FORMAT_VERSION
+class Described:
+    """What any model file's metadata can do."""
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -171,6 +161,43 @@ class Metadata:
             return msgspec.json.decode(text, type=cls)
         except msgspec.DecodeError as error:
             raise ModelError(f"its metadata is damaged: {error}") from error
+
+
+@dataclass(frozen=True)
+class Metadata(Described):
+    """A segmenter's."""
+
+    name: str
+    architecture: str
+    geometry: Geometry
+    calibration: Calibration
+    exposure: Exposure
+    known_answer: KnownAnswer
+    min_defect_px: Positive
+    blur_px: Positive
+    bits: Bits
+    trained_on: tuple[str, ...]
+    calibrated_on: tuple[str, ...]
+    """Fingerprints of scans, so that none of them is ever counted as evidence."""
+    classifier: bytes | None = field(default=None, repr=False)
+    """The whole file of the classifier that names its defects."""
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class ClassifierMetadata(Described):
+    name: str
+    architecture: str
+    labels: tuple[str, ...]
+    min_confidence: Annotated[float, Meta(ge=0, lt=1)]
+    """Under this, a patch is unknown."""
+    known_patch: bytes = field(repr=False)
+    known_confidences: tuple[float, ...]
+    """What the trained network said of that fitted patch, and every engine must."""
+    bits: Bits
+    trained_on: tuple[str, ...]
+    """Fingerprints of the images that it, or a generator of its images, learnt from."""
+    format_version: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def tint(pixels: Pixels, mask: Bools) -> Pixels:
 
 
 def draw_overlay(pixels: Pixels, result: Result) -> Pixels:
-    """The scan with its mask tinted, and a box with the score round each of the strongest defects."""
+    """The scan with its mask tinted, and a box with the kind or else the score round each of the strongest defects."""
     picture = to_rgb(pixels) if result.mask is None else tint(pixels, result.mask)
     for defect in result.defects[:_LABELLED]:
         # A box that crosses the seam is drawn at both ends.
@@ -28,5 +28,13 @@ def draw_overlay(pixels: Pixels, result: Result) -> Pixels:
             bottom = y + defect.height + _MARGIN_PX
             cv2.rectangle(picture, (left, top), (defect.x + defect.width + _MARGIN_PX, bottom), _AMBER, 2)
             corner = max(left, 0), top - 8 if top > 30 else bottom + 24
-            cv2.putText(picture, f"{defect.peak_score:.2f}", corner, cv2.FONT_HERSHEY_SIMPLEX, 0.8, _AMBER, 2)
+            cv2.putText(
+                picture,
+                defect.caption() or f"{defect.peak_score:.2f}",
+                corner,
+                cv2.FONT_HERSHEY_SIMPLEX,
+                0.8,
+                _AMBER,
+                2,
+            )
     return picture

@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Self
 
+from flawline.classification import UNKNOWN
 from flawline.errors import Cause, PartError
 from flawline.mask import Bools, Mask
 from flawline.metadata import Geometry
@@ -34,13 +35,14 @@ class Defect:
     width_mm: float | None = None
     height_mm: float | None = None
     area_mm2: float | None = None
+    kind: str | None = None
+    """A label of the model's classifier, or "unknown". None if the model has no classifier."""
+    confidence: float | None = None
 
-    @classmethod
-    def scaled(
-        cls, x: int, y: int, width: int, height: int, area_px: int, peak_score: float, px_per_mm: float | None
-    ) -> Self:
-        sizes = (width / px_per_mm, height / px_per_mm, area_px / px_per_mm**2) if px_per_mm else ()
-        return cls(x, y, width, height, area_px, peak_score, *sizes)
+    def caption(self) -> str:
+        """Its kind, for people."""
+        sure = self.confidence is not None and self.kind != UNKNOWN
+        return f"{self.kind} {self.confidence:.0%}" if sure else self.kind or ""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Between the vocabulary and the protobuf messages, in both directions."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
 
+from flawline.classification import Classification, ClassifierInfo
 from flawline.errors import Cause, PartError
 from flawline.mask import Mask
 from flawline.metadata import Extent, Geometry
@@ -14,7 +16,7 @@ from flawline.v1 import inspection_pb2 as pb
 SERVICE = pb.DESCRIPTOR.services_by_name["InspectionService"].full_name
 MAX_ID_LENGTH = 256
 _MAX_RUNS = 1_000_000
-"""Runs add up to at most MAX_PIXELS, so this many take under 1.6 MB. The defects take under 1.3 MB."""
+"""Runs add up to at most MAX_PIXELS, so this many take under 1.6 MB. The defects take under 1.5 MB."""
 
 _FORMATS = {member: pb.PixelFormat.Value(f"PIXEL_FORMAT_{member.name}") for member in PixelFormat}
 _VERDICTS = {member: pb.Verdict.Value(f"VERDICT_{member.name}") for member in Verdict}
@@ -25,7 +27,7 @@ _CAUSE_OF = {number: member for member, number in _CAUSES.items()}
 
 
 def encode_request(header: pb.Strip, strip: Strip) -> bytes:
-    """A request for any of the three calls: each has its strip as field 1.
+    """A request for any call that takes a strip: each has it as field 1, so several of these joined are a batch.
 
     protobuf would copy the pixels three times, so their field is framed here. Fields may come in any order.
     """
@@ -132,8 +134,33 @@ def decode_result(message: pb.Result) -> Result:
 
 
 def _decode_defect(d: pb.Defect) -> Defect:
-    sizes = (d.width_mm, d.height_mm, d.area_mm2) if d.HasField("area_mm2") else ()
-    return Defect(d.x, d.y, d.width, d.height, d.area_px, d.peak_score, *sizes)
+    width_mm, height_mm, area_mm2 = (d.width_mm, d.height_mm, d.area_mm2) if d.HasField("area_mm2") else [None] * 3
+    kind, confidence = d.kind or None, d.confidence if d.HasField("confidence") else None
+    return Defect(d.x, d.y, d.width, d.height, d.area_px, d.peak_score, width_mm, height_mm, area_mm2, kind, confidence)
+
+
+def encode_classifications(info: ClassifierInfo, found: Sequence[Classification]) -> pb.ClassifyResponse:
+    response = pb.ClassifyResponse(model=info.name, model_sha256=info.sha256, labels=info.labels)
+    for c in found:
+        response.results.add(label=c.label, confidence=c.confidence, confidences=c.confidences.values(), error=c.error)
+    return response
+
+
+def decode_classifications(response: pb.ClassifyResponse) -> list[Classification]:
+    labels = list(response.labels)
+    return [
+        Classification(c.label, c.confidence, dict(zip(labels, c.confidences, strict=False)), c.error or None)
+        for c in response.results
+    ]
+
+
+def encode_classifier(info: ClassifierInfo) -> pb.Classifier:
+    return pb.Classifier(**asdict(info))
+
+
+def decode_classifier(c: pb.Classifier) -> ClassifierInfo:
+    facts = c.name, c.sha256, c.backend, c.device, c.precision, c.architecture
+    return ClassifierInfo(*facts, tuple(c.labels), c.min_confidence, c.bits or None)
 
 
 def encode_model(info: ModelInfo) -> pb.Model:

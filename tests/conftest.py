@@ -13,6 +13,7 @@ from flawline_client import Client
 from flawline_engine.backends import Backend
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
+from flawline_engine.second_stage import cut_windows
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -58,10 +59,26 @@ def good():
 
 
 @pytest.fixture(scope="session")
-def cracked():
-    part = make_part(SEED, Split.DEFECTIVE, 2)
-    part.pixels.flags.writeable = False
-    return part
+def cracked(parts):
+    parts["crack"].pixels.flags.writeable = False
+    return parts["crack"]
+
+
+@pytest.fixture(scope="session")
+def kinds(demo):
+    return demo.classifier
+
+
+@pytest.fixture(scope="session")
+def parts():
+    """One of each kind, by kind."""
+    return {part.kind: part for part in (make_part(SEED, Split.DEFECTIVE, index) for index in range(4))}
+
+
+@pytest.fixture(scope="session")
+def patches(parts, inspector):
+    """What the second stage cuts from each."""
+    return {kind: cut_windows(inspector.inspect(part.pixels).defects, part.pixels)[0] for kind, part in parts.items()}
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -160,11 +160,16 @@ def table(results: Path) -> str:
         "Memory",
         "ms/Mpx",
     )
-    rows = [header, ("---",) * len(header)]
+    rows: list[Sequence[str]] = [header]
     for dataset, method in dict.fromkeys((job.dataset, job.method) for job in JOBS):
         if runs := [json.loads(path.read_text()) for path in sorted(results.glob(f"{dataset}.{method}.*.json"))]:
             rows.append((dataset, method, str(len(runs)), *_cells(runs)))
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown(rows)
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
 
 
 def _cells(runs: list[Figures]) -> list[str]:

@@ -9,7 +9,8 @@ from flawline.mask import Mask
 from flawline.metadata import Calibration, Extent, Geometry, Metadata
 from flawline.scan import Pixels
 from flawline_bench.reference import reference_network
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
+from flawline_engine.engine import open_engine
 from flawline_engine.graph import Processing, assemble, network_of, specialise
 from flawline_engine.model import DEMO, Model
 from flawline_engine.plausibility import measure_exposure

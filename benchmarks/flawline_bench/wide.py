@@ -33,7 +33,7 @@ def main() -> None:
                 print(f"| {' | '.join(row)} |", flush=True)
 
 
-def _seconds(work: Callable[[], object], runs: int = 1) -> float:
+def median_seconds(work: Callable[[], object], runs: int = 1) -> float:
     times = []
     for _ in range(runs):
         started = time.perf_counter()
@@ -42,28 +42,28 @@ def _seconds(work: Callable[[], object], runs: int = 1) -> float:
     return statistics.median(times)
 
 
-def _command(*arguments: object, runs: int = 1) -> float:
+def command_seconds(*arguments: object, runs: int = 1) -> float:
     def run() -> None:
         done = subprocess.run([*FLAWLINE, *map(str, arguments)], capture_output=True, text=True, check=False)
         if done.returncode > 1:
             raise FlawlineError(done.stdout + done.stderr)
 
-    return _seconds(run, runs)
+    return median_seconds(run, runs)
 
 
 def _commands(folder: Path) -> Iterator[Row]:
     data, each = folder / "data", _SCANS // 2
-    yield "`flawline --version`", f"{_command('--version', runs=5):.2f} s"
-    yield f"`synth`, {3 * each} scans", f"{_command('synth', data, '--good', each, '--defective', each):.1f} s"
+    yield "`flawline --version`", f"{command_seconds('--version', runs=5):.2f} s"
+    yield f"`synth`, {3 * each} scans", f"{command_seconds('synth', data, '--good', each, '--defective', each):.1f} s"
     paths = find_images(data / "test")
-    start_s = _command("inspect", paths[0], "--model", "demo", runs=5)
+    start_s = command_seconds("inspect", paths[0], "--model", "demo", runs=5)
     yield "`inspect`, one PNG file", f"{start_s:.2f} s"
     for suffix in ("png", "bmp", "tiff"):
         for number, path in enumerate(paths):
             write_image(folder / suffix / f"{number}.{suffix}", read_scan(path))
-        seconds = _command("inspect", folder / suffix, "--model", "demo", runs=3)
+        seconds = command_seconds("inspect", folder / suffix, "--model", "demo", runs=3)
         yield f"`inspect`, each further {suffix.upper()} file", f"{1000 * (seconds - start_s) / (_SCANS - 1):.0f} ms"
-    yield f"`evaluate`, {_SCANS} scans", f"{_command('evaluate', 'demo', data):.1f} s"
+    yield f"`evaluate`, {_SCANS} scans", f"{command_seconds('evaluate', 'demo', data):.1f} s"
 
 
 def _scans(folder: Path) -> Iterator[Row]:
@@ -78,7 +78,7 @@ def _scans(folder: Path) -> Iterator[Row]:
             yield name, f"{_median_ms(client, scan):.1f} ms"
         strips = np.array_split(good, len(good) // STRIP_LINES) * _WEB_SCANS
         inspected: list[int] = []
-        seconds = _seconds(lambda: inspected.extend(section.lines for section in client.inspect_web(strips)))
+        seconds = median_seconds(lambda: inspected.extend(section.lines for section in client.inspect_web(strips)))
         yield "An endless web", f"{sum(inspected) / seconds:,.0f} lines a second"
     large = np.pad(good, ((0, 7211), (0, 3016)), mode="symmetric")
     for scan in (good[:200, 600:800], large):

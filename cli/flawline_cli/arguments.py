@@ -1,6 +1,7 @@
 """The arguments that several commands share."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +11,13 @@ from flawline.errors import FlawlineError
 from flawline_cli.logs import log_as_json
 from flawline_engine.backends import Backend
 
-MODEL_HELP = "An .onnx file that `flawline train` wrote, or the word `demo`."
+MODEL_HELP = "An .onnx file that Flawline wrote, or the word `demo`."
 
 ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP, show_default=False)]
+PathsArgument = Annotated[list[str], typer.Argument(metavar="PATH...", help="Image files, or folders of them.")]
+OutOption = Annotated[Path, typer.Option(help="The .onnx file to write.", show_default=False)]
+ReportOption = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with figures and pictures.")]
+Seed = Annotated[int, typer.Option(min=0, help="For every random choice.")]
 BackendOption = Annotated[
     Backend, typer.Option(help="`auto` takes the fastest that works. One that is named never falls back.")
 ]
@@ -34,8 +39,21 @@ TlsCertOption = Annotated[Path | None, typer.Option(metavar="FILE", help="This e
 TlsKeyOption = Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")]
 
 
-def check_writable(path: Path) -> None:
+def check_writable(*paths: Path | None) -> None:
     """Fail now, not after minutes of work."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise FlawlineError(f"cannot write the file {path}")
+    for path in filter(None, paths):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise FlawlineError(f"cannot write the file {path}")
+
+
+def image_files(paths: Sequence[str]) -> list[str]:
+    """A file stays as it was given."""
+    from flawline.images import find_images
+
+    files: list[str] = []
+    for path in paths:
+        if not (found := find_images(Path(path)) if Path(path).is_dir() else [path]):
+            raise FlawlineError(f"{path} holds no PNG, BMP, TIFF, JPEG or PGM files")
+        files += map(str, found)
+    return files

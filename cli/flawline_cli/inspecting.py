@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,10 +20,12 @@ from flawline_cli.arguments import (
     BackendOption,
     BitsOption,
     JsonOption,
+    PathsArgument,
     ThresholdOption,
     TlsCaOption,
     TlsCertOption,
     TlsKeyOption,
+    image_files,
 )
 from flawline_cli.terminal import printable
 from flawline_engine.backends import Backend
@@ -31,7 +34,7 @@ _EXIT_CODES = {Verdict.OK: 0, Verdict.NOK: 1, Verdict.ERROR: 2}
 
 
 def inspect(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Image files, or folders of them.")],
+    paths: PathsArgument,
     model: Annotated[
         str | None, typer.Option(help=f"{MODEL_HELP} With --server: the name of one of its models.")
     ] = None,
@@ -39,6 +42,9 @@ def inspect(
     as_json: JsonOption = False,
     masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME_mask.png for each scan.")] = None,
     overlays: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME_overlay.jpg for each scan.")] = None,
+    patches: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write KIND/NAME_N.png for each defect, to train a classifier.")
+    ] = None,
     backend: BackendOption = Backend.AUTO,
     threshold: ThresholdOption = None,
     bits: BitsOption = None,
@@ -51,8 +57,8 @@ def inspect(
     from flawline.images import read_ahead
 
     keep_freed_memory()
-    files = [file for path in paths for file in _files(path)]
-    names = _output_names(files) if masks or overlays else [Path()] * len(files)
+    files = image_files(paths)
+    names = _output_names(files) if masks or overlays or patches else [Path()] * len(files)
     code = 0
     with _judge(model, server, backend, threshold, Tls.if_any(tls_ca, tls_cert, tls_key)) as (judge, remembered):
         readings = read_ahead([Path(file) for file in files], bits or remembered)
@@ -64,6 +70,8 @@ def inspect(
             else:
                 result = judge(pixels, os.fsencode(Path(file).name).decode(errors="replace"))
                 _write_pictures(pixels, result, masks and masks / name, overlays and overlays / name)
+                if patches:
+                    _write_patches(pixels, result, patches, name)
             print(_as_json(file, result) if as_json else _as_text(file, result), flush=True)
             code = max(code, _EXIT_CODES[result.verdict])
     raise typer.Exit(code)
@@ -95,16 +103,6 @@ def _judge(
         raise FlawlineError("give --model MODEL or --server HOST:PORT")
 
 
-def _files(path: str) -> list[str]:
-    from flawline.images import find_images
-
-    if not Path(path).is_dir():
-        return [path]
-    if found := find_images(Path(path)):
-        return [str(file) for file in found]
-    raise FlawlineError(f"{path} holds no PNG, BMP, TIFF, JPEG or PGM files")
-
-
 def _output_names(files: Sequence[str]) -> list[Path]:
     """Each file's stem, below as much of its folder as tells it from the others."""
     paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 - a link keeps its own name
@@ -126,6 +124,20 @@ def _write_pictures(pixels: Pixels, result: Result, mask: Path | None, overlay: 
         write_image(Path(f"{overlay}_overlay.jpg"), draw_overlay(pixels, result))
 
 
+def _write_patches(pixels: Pixels, result: Result, folder: Path, name: Path) -> None:
+    """What the second stage sees."""
+    from flawline.classification import UNKNOWN
+    from flawline.images import write_image
+    from flawline_engine.second_stage import cut_windows
+
+    for number, (defect, window) in enumerate(
+        zip(result.defects, cut_windows(result.defects, pixels), strict=False), 1
+    ):
+        # A kind comes from a model file or a server, and must not lead out of the folder.
+        kind = re.sub(r"[/\\]|^\.", "_", defect.kind or UNKNOWN)
+        write_image(folder / kind / f"{name}_{number}.png", window)
+
+
 def _as_json(file: str, result: Result) -> str:
     fields = {
         "file": file,
@@ -144,7 +156,7 @@ def _as_text(file: str, result: Result) -> str:
         line += f"  {result.error}"
     elif result.defects:
         first, others = result.defects[0], result.defect_count - 1
-        line += f"  {first.width}×{first.height} px at ({first.x}, {first.y})" + (
-            f" and {others} more" if others else ""
-        )
+        line += f"  {first.caption()}," if first.kind else " "
+        line += f" {first.width}×{first.height} px at ({first.x}, {first.y})"
+        line += f" and {others} more" if others else ""
     return printable(line)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import inspecting, journal, measuring, plant, serving, training
+from flawline_cli import classifiers, classifying, inspecting, journal, measuring, plant, serving, training
 from flawline_cli.logs import start_logging
 
 EXIT_ERROR = 2
@@ -29,10 +29,14 @@ for command in (
     training.preview,
     training.train,
     training.calibrate,
+    classifiers.train_classifier,
+    classifiers.augment,
+    classifiers.attach,
     measuring.evaluate,
     serving.build,
     serving.serve,
     inspecting.inspect,
+    classifying.classify,
     serving.models,
     plant.health,
     plant.gateway,

@@ -8,18 +8,21 @@ from typing import Annotated
 import typer
 
 from flawline.atomic import write_atomically
+from flawline.errors import FlawlineError
 from flawline.tls import Tls
 from flawline_cli.arguments import (
     MODEL_HELP,
     BackendOption,
     JsonOption,
     ModelArgument,
+    ReportOption,
     ThresholdOption,
     TlsCaOption,
     TlsCertOption,
     TlsKeyOption,
     check_writable,
 )
+from flawline_cli.classifier_scores import evaluate_classifier
 from flawline_cli.terminal import print_table, progress_bar
 from flawline_engine.backends import Backend
 
@@ -27,25 +30,31 @@ from flawline_engine.backends import Backend
 def evaluate(
     model: ModelArgument,
     dataset: Annotated[
-        Path, typer.Argument(help="With test/good/, test/KIND/ and ground_truth/KIND/.", show_default=False)
+        Path,
+        typer.Argument(
+            help="With test/good/, test/KIND/ and ground_truth/KIND/. For a classifier: a folder for each class.",
+            show_default=False,
+        ),
     ],
     as_json: JsonOption = False,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a page with plots and pictures.")
-    ] = None,
+    report: ReportOption = None,
     backend: BackendOption = Backend.AUTO,
     threshold: ThresholdOption = None,
 ) -> None:
-    """Measure a model on a test set, through the engine that serves it."""
+    """Measure a segmenter or a classifier on a test set, through the engine that serves it."""
     from flawline.allocator import keep_freed_memory
     from flawline_engine.inspector import Inspector
-    from flawline_engine.model import Model
+    from flawline_engine.model import Model, load_either
     from flawline_training import evaluation
 
     keep_freed_memory()
-    if report:
-        check_writable(report)
-    with Inspector.open(Model.load(model), backend, threshold) as inspector:
+    check_writable(report)
+    if not isinstance(loaded := load_either(model), Model):
+        if threshold is not None:
+            raise FlawlineError(f"{loaded.name} is a classifier, which has no --threshold")
+        evaluate_classifier(loaded, dataset, backend, report, as_json)
+        return
+    with Inspector.open(loaded, backend, threshold) as inspector:
         with progress_bar("Inspecting") as progress:
             outcomes, left_out = evaluation.inspect_dataset(inspector, dataset, progress)
         summary = evaluation.summarise(inspector, outcomes, left_out)

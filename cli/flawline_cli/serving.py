@@ -38,20 +38,25 @@ def build(
 ) -> None:
     """Build and self-test a model's engines, and fill TensorRT's cache so that `serve` starts at once."""
     from flawline.atomic import write_atomically
+    from flawline_engine.classifier import Classifier
+    from flawline_engine.classifier_graph import specialise_classifier
     from flawline_engine.inspector import Inspector
-    from flawline_engine.model import Model
+    from flawline_engine.model import Model, load_either
     from flawline_engine.precision import to_fp16
     from flawline_engine.segmenter import whole_scan_graph
 
-    loaded = Model.load(model)
+    loaded = load_either(model)
     if fp16_onnx:
         if fp16_onnx.exists() and fp16_onnx.read_bytes() == loaded.data:
             raise FlawlineError(f"{fp16_onnx} is the model itself: choose another name for the FP16 graph")
-        write_atomically(fp16_onnx, to_fp16(whole_scan_graph(loaded)).SerializeToString())
+        graph = whole_scan_graph(loaded) if isinstance(loaded, Model) else specialise_classifier(loaded.proto)
+        write_atomically(fp16_onnx, to_fp16(graph).SerializeToString())
         print(f"Wrote {fp16_onnx}")
         return
-    with Inspector.open(loaded, backend) as inspector:
-        print(f"{loaded.name} passed its self-test on {inspector.info.backend}")
+    with Inspector.open(loaded, backend) if isinstance(loaded, Model) else Classifier.open(loaded, backend) as built:
+        if isinstance(built, Inspector) and built.model.metadata.classifier and not built.classifier:
+            raise FlawlineError(f"{loaded.name} can judge parts, but its classifier failed")
+        print(f"{loaded.name} passed its self-test on {built.info.backend}")
 
 
 def serve(
@@ -83,7 +88,7 @@ def serve(
     insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
     log_json: LogJsonOption = False,
 ) -> None:
-    """Inspect scans over gRPC until interrupted. Replace a model's file to swap it."""
+    """Inspect scans and classify patches over gRPC until interrupted. Replace a model's file to swap it."""
     from flawline.address import Address
     from flawline_server import server
     from flawline_server.settings import Settings
@@ -119,16 +124,20 @@ def models(
     tls_cert: TlsCertOption = None,
     tls_key: TlsKeyOption = None,
 ) -> None:
-    """List the models of a running server."""
+    """List the segmenters and classifiers of a running server."""
     from flawline_client import Client
 
     with Client(server, tls=Tls.if_any(tls_ca, tls_cert, tls_key)) as client:
-        infos = client.models()
+        infos, classifiers = client.models(), client.classifiers()
     if as_json:
-        print("\n".join(json.dumps(asdict(info)) for info in infos))
+        print("\n".join(map(json.dumps, [*map(asdict, infos), *map(asdict, classifiers)])))
         return
     rows = [["Model", "SHA-256", "Backend", "Threshold", "Width", "Lines"]]
     for info in infos:
         sizes = (f"{extent.min} to {extent.max}" for extent in (info.geometry.width, info.geometry.lines))
         rows.append([info.name, info.sha256[:12], f"{info.backend} {info.precision}", f"{info.threshold:.4g}", *sizes])
-    print_table(rows, text_columns=3)
+    if infos:
+        print_table(rows, text_columns=3)
+    if classifiers:
+        rows = [[c.name, c.sha256[:12], f"{c.backend} {c.precision}", ", ".join(c.labels)] for c in classifiers]
+        print_table([["Classifier", "SHA-256", "Backend", "Labels"], *rows], text_columns=4)

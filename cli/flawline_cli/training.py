@@ -8,14 +8,13 @@ import typer
 
 from flawline.errors import FlawlineError
 from flawline.metadata import Band
-from flawline_cli.arguments import MODEL_HELP, BitsOption, ModelArgument, check_writable
+from flawline_cli.arguments import MODEL_HELP, BitsOption, ModelArgument, OutOption, Seed, check_writable
 from flawline_cli.terminal import progress_bar
 from flawline_training.options import Architecture, Options
 
 _NAMED_SUSPECTS = 20
 
 Dataset = Annotated[Path, typer.Argument(help="A folder of good scans, or one with train/good/.", show_default=False)]
-Seed = Annotated[int, typer.Option(min=0, help="For every random choice.")]
 Defects = Annotated[
     Path | None,
     typer.Option(help="Scans with real defects, each with NAME_mask.png beside it or in ground_truth/KIND/."),
@@ -75,7 +74,7 @@ def preview(
 
 def train(
     dataset: Dataset,
-    out: Annotated[Path, typer.Option(help="The .onnx file to write.", show_default=False)],
+    out: OutOption,
     architecture: Annotated[Architecture, typer.Option(help="The network and its recipe.")] = Architecture.LEAN,
     minutes: Annotated[
         float | None, typer.Option(help="Learn for this long, and not to the recipe's schedule.")
@@ -122,7 +121,7 @@ def train(
 
 def calibrate(
     model: ModelArgument,
-    out: Annotated[Path, typer.Option(help="The .onnx file to write.", show_default=False)],
+    out: OutOption,
     good: Annotated[Path | None, typer.Option(help="New good scans, in place of those held out in training.")] = None,
     false_rejects: Annotated[float | None, typer.Option(help="The share of good parts that may be rejected.")] = None,
     threshold: Annotated[float | None, typer.Option(help="Set the threshold to exactly this.")] = None,

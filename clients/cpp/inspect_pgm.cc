@@ -64,7 +64,8 @@ int main(int argc, char** argv) {
   const bool ok = result.verdict() == v1::VERDICT_OK;
   std::cout << (ok ? "OK" : "NOK") << " score " << result.score() << " in " << took.count() << " ms\n";
   for (const v1::Defect& d : result.defects()) {
-    std::cout << "  " << d.width() << 'x' << d.height() << " px at " << d.x() << ", " << d.y() << '\n';
+    std::cout << "  " << d.width() << 'x' << d.height() << " px at " << d.x() << ", " << d.y();
+    std::cout << (d.kind().empty() ? "" : ": ") << d.kind() << '\n';
   }
   std::ofstream out(argv[3], std::ios::binary);
   out << "P5 " << width << ' ' << lines << " 255\n";

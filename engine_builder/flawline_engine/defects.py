@@ -1,19 +1,21 @@
 """From the graph's packed mask to a list of defects. The work grows with the marked lines, not the scan."""
 
+import functools
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from flawline.mask import Mask
 from flawline.result import MAX_DEFECTS, Defect
-from flawline_engine.backends.base import Outputs
+from flawline_engine.engine import Outputs
 from flawline_engine.graph import CELL_PX, NEARBY_CELLS
 
 Ints = NDArray[np.int64]
 
 
 def describe(
-    outputs: Outputs, threshold: float, width: int, px_per_mm: float | None, *, wraps: bool
+    outputs: Outputs, threshold: float, width: int, px_per_mm: float | None, *, wraps: bool, kind: str | None = None
 ) -> tuple[Mask, tuple[Defect, ...], int]:
     """The mask of a rejected scan, its strongest defects, and how many there are in all.
 
@@ -55,11 +57,11 @@ def describe(
     peak = peaks[group[order[firsts]]]
 
     strongest = np.lexsort((-area, -peak))[:MAX_DEFECTS]
-    figures = (left, top % lines, right - left, np.minimum(bottom - top, lines), area, peak)
-    defects = tuple(
-        Defect.scaled(x, y, across, down, area_px, score, px_per_mm)
-        for x, y, across, down, area_px, score in zip(*(figure[strongest].tolist() for figure in figures), strict=True)
-    )
+    figures = [left, top % lines, right - left, np.minimum(bottom - top, lines), area, peak]
+    if px_per_mm:
+        figures += figures[2] / px_per_mm, figures[3] / px_per_mm, area / px_per_mm**2
+    make = functools.partial(Defect, kind=kind)
+    defects = tuple(map(make, *(figure[strongest].tolist() for figure in figures)))
     marks = np.unpackbits(cells[line < lines], axis=1, count=width).view(bool)
     return Mask.from_rows(lines, line[line < lines], marks), defects, len(firsts)
 

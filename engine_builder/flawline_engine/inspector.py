@@ -9,15 +9,18 @@ from typing import Self
 
 import numpy as np
 
-from flawline.errors import Cause, EngineError, FlawlineError, PartError
+from flawline.classification import UNKNOWN
+from flawline.errors import Cause, FlawlineError, PartError
 from flawline.mask import Mask
 from flawline.result import Defect, ModelInfo, Result, Verdict
 from flawline.scan import Pixels, Strip, format_of
-from flawline_engine.backends import FASTEST_FIRST, Backend
-from flawline_engine.backends.base import Outputs
+from flawline_engine.backends import Backend, open_fastest
+from flawline_engine.classifier import Classifier
 from flawline_engine.defects import describe
+from flawline_engine.engine import Outputs
 from flawline_engine.model import DEMO, Model
 from flawline_engine.plausibility import Survey, check_lines, check_zones
+from flawline_engine.second_stage import cut_windows, name_defects
 from flawline_engine.segmenter import Segmenter
 from flawline_engine.sweep import Sweep
 
@@ -43,26 +46,18 @@ class Inspector:
             bits=model.metadata.bits,
             demo=model.metadata.name == DEMO,
         )
+        self.classifier: Classifier | None = None
+        try:
+            self.classifier = Classifier(model.classifier, backend) if model.classifier else None
+        except Exception as error:
+            _log.error("The defects of %s will be unknown, because its classifier cannot run: %s", model.name, error)
 
     @classmethod
     def open(cls, model: Model, backend: Backend = Backend.AUTO, threshold: float | None = None) -> Self:
         threshold = model.metadata.calibration.threshold if threshold is None else threshold
         if not 0 < np.float32(threshold) < 1:
             raise FlawlineError(f"the threshold must lie between 0 and 1, got {threshold}")
-        reasons = []
-        for candidate in FASTEST_FIRST if backend is Backend.AUTO else [backend]:
-            try:
-                inspector = cls(model, candidate, threshold)
-            except EngineError as error:
-                reasons.append(f"{candidate}: {error}")
-                continue
-            for reason in reasons:
-                _log.info("Not using %s", reason)
-            why = "the fastest that works here" if backend is Backend.AUTO else "as asked"
-            info = inspector.info
-            _log.info("%s runs on %s (%s, %s), %s", info.name, info.backend, info.device, info.precision, why)
-            return inspector
-        raise EngineError(f"cannot run {model.name} on " + "; nor on ".join(reasons))
+        return open_fastest(model.name, backend, lambda candidate: cls(model, candidate, threshold))
 
     def inspect(self, pixels: Pixels, part_id: str = "", *, threshold: float | None = None) -> Result:
         """Whatever goes wrong with this part is its ERROR result."""
@@ -72,10 +67,18 @@ class Inspector:
             grey = Strip(0, pixel_format, pixels).grey()
         except PartError as error:
             return Result.failed(part_id, error, self.info)
-        return Inspection(self, part_id, threshold).finish(grey)
+        result = Inspection(self, part_id, threshold).finish(grey)
+        if self.classifier and result.defects:
+            try:
+                return name_defects(self.classifier, result, cut_windows(result.defects, grey))
+            except Exception as error:
+                _log.warning("Part %r: its defects could not be named: %s", part_id, error)
+        return result
 
     def close(self) -> None:
         self.segmenter.close()
+        if self.classifier:
+            self.classifier.close()
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +88,7 @@ class Inspector:
 
 
 class Inspection:
-    """One part. Each method takes all of its grey lines so far, and any thread may call."""
+    """One part, up to its verdict. Each method takes all of its grey lines so far, and any thread may call."""
 
     def __init__(self, inspector: Inspector, part_id: str, threshold: float | None = None) -> None:
         self._inspector, self._info, self._part_id = inspector, inspector.info, part_id
@@ -141,7 +144,8 @@ class Inspection:
         if outputs.checked(threshold).ok:
             check_zones(survey, self._inspector.model.metadata.exposure)
         else:
-            mask, defects, count = describe(outputs, threshold, shape[1], info.geometry.px_per_mm, wraps=wraps)
+            scale, kind = info.geometry.px_per_mm, UNKNOWN if self._inspector.model.metadata.classifier else None
+            mask, defects, count = describe(outputs, threshold, shape[1], scale, wraps=wraps, kind=kind)
         return Result(
             self._part_id,
             Verdict.OK if outputs.ok else Verdict.NOK,

@@ -1,10 +1,12 @@
-"""The model file: one ONNX graph that carries its own metadata."""
+"""The model file: one ONNX graph that carries its own metadata. It holds a segmenter or a classifier."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Self
+from typing import Generic, TypeVar
 
 import numpy as np
 import onnx
@@ -13,54 +15,47 @@ from onnx import helper, numpy_helper
 
 from flawline.atomic import write_atomically
 from flawline.errors import ModelError
-from flawline.metadata import Metadata
+from flawline.metadata import ClassifierMetadata, Described, Metadata
 from flawline_engine.builder import floats
+from flawline_engine.classifier_graph import CONFIDENCES
 from flawline_engine.graph import NETWORK, OUTPUTS, PIXELS, THRESHOLD
 
 DEMO = "demo"
 MAX_FILE_BYTES = 256 * 2**20
-_METADATA, _CHECKSUM = "flawline", "flawline_checksum"
+_SEGMENTER, _CLASSIFIER, _CHECKSUM = "flawline", "flawline_classifier", "flawline_checksum"
+M = TypeVar("M", bound=Described)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Model:
+class _File(Generic[M]):
     name: str
     """The file's stem, under which it is served."""
     sha256: str
-    metadata: Metadata
+    metadata: M
     proto: onnx.ModelProto = field(repr=False)
     data: bytes = field(repr=False)
 
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.data)
+
+
+class Model(_File[Metadata]):
+    """A segmenter."""
+
     @classmethod
-    def load(cls, source: str | Path) -> Self:
+    def load(cls, source: str | Path) -> "Model":
         """Read a file, or the shipped model for the word `demo`."""
-        path = model_path(source)
-        try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise ModelError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-            return cls.parse(path.stem, path.read_bytes())
-        except OSError as error:
-            raise ModelError(f"cannot load the model {path}: {error.strerror}") from error
-        except ModelError as error:
-            raise ModelError(f"cannot load the model {path}: {error}") from error
+        return _load(source, cls.parse)
+
+    @staticmethod
+    def parse(name: str, data: bytes) -> "Model":
+        if isinstance(model := _parse(name, data), Model):
+            return model
+        raise ModelError("it is a classifier, which gives no verdict: see `flawline classify` and `flawline attach`")
 
     @classmethod
-    def parse(cls, name: str, data: bytes) -> Self:
-        try:
-            proto = onnx.ModelProto.FromString(data)
-        except DecodeError as error:
-            raise ModelError("it is not a whole ONNX file") from error
-        properties = {entry.key: entry.value for entry in proto.metadata_props}
-        if _METADATA not in properties:
-            raise ModelError("it has no Flawline metadata: use a file that `flawline train` wrote")
-        metadata = Metadata.from_json(properties[_METADATA])
-        if properties.get(_CHECKSUM) != _checksum(proto.graph, properties[_METADATA]):
-            raise ModelError("it was damaged or edited after it was written: its checksum is wrong")
-        _check_graph(proto.graph)
-        return cls(name, hashlib.sha256(data).hexdigest(), metadata, proto, data)
-
-    @classmethod
-    def create(cls, graph: onnx.ModelProto, metadata: Metadata) -> Self:
+    def create(cls, graph: onnx.ModelProto, metadata: Metadata) -> "Model":
         """The calibrated threshold becomes the input's default, so that any runtime can run the file alone."""
         proto = onnx.ModelProto()
         proto.CopyFrom(graph)
@@ -68,12 +63,78 @@ class Model:
         constants.append(numpy_helper.from_array(floats([metadata.calibration.threshold]), THRESHOLD))
         del proto.graph.initializer[:]
         proto.graph.initializer.extend(constants)
-        text = metadata.to_json()
-        helper.set_model_props(proto, {_METADATA: text, _CHECKSUM: _checksum(proto.graph, text)})
-        return cls.parse(metadata.name, proto.SerializeToString())
+        return cls.parse(metadata.name, _sealed(proto, _SEGMENTER, metadata))
 
-    def save(self, path: Path) -> None:
-        write_atomically(path, self.data)
+    @cached_property
+    def classifier(self) -> "ClassifierModel | None":
+        """The one that is attached, under this model's name."""
+        data = self.metadata.classifier
+        return ClassifierModel.parse(self.name, data) if data else None
+
+    def with_classifier(self, classifier: "ClassifierModel | None") -> "Model":
+        return self.create(self.proto, replace(self.metadata, classifier=classifier.data if classifier else None))
+
+
+class ClassifierModel(_File[ClassifierMetadata]):
+    @classmethod
+    def load(cls, source: str | Path) -> "ClassifierModel":
+        """Read a classifier's file, or the classifier that is attached to a segmenter."""
+        return _load(source, cls.parse)
+
+    @staticmethod
+    def parse(name: str, data: bytes) -> "ClassifierModel":
+        model = _parse(name, data)
+        if classifier := model.classifier if isinstance(model, Model) else model:
+            return classifier
+        raise ModelError("it is a segmenter with no classifier attached: see `flawline train-classifier`")
+
+    @classmethod
+    def create(cls, graph: onnx.ModelProto, metadata: ClassifierMetadata) -> "ClassifierModel":
+        proto = onnx.ModelProto()
+        proto.CopyFrom(graph)
+        return cls.parse(metadata.name, _sealed(proto, _CLASSIFIER, metadata))
+
+
+def load_either(source: str | Path) -> Model | ClassifierModel:
+    return _load(source, _parse)
+
+
+def _load(source: str | Path, parse: Callable[[str, bytes], T]) -> T:
+    path = model_path(source)
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ModelError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return parse(path.stem, path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"cannot load the model {path}: {error.strerror}") from error
+    except ModelError as error:
+        raise ModelError(f"cannot load the model {path}: {error}") from error
+
+
+def _parse(name: str, data: bytes) -> Model | ClassifierModel:
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ModelError("it is not a whole ONNX file") from error
+    properties, sha256 = {entry.key: entry.value for entry in proto.metadata_props}, hashlib.sha256(data).hexdigest()
+    model: Model | ClassifierModel
+    if text := properties.get(_SEGMENTER):
+        model, names = Model(name, sha256, Metadata.from_json(text), proto, data), [PIXELS, THRESHOLD, *OUTPUTS]
+    elif text := properties.get(_CLASSIFIER):
+        model = ClassifierModel(name, sha256, ClassifierMetadata.from_json(text), proto, data)
+        names = [PIXELS, CONFIDENCES]
+    else:
+        raise ModelError("it has no Flawline metadata: use a file that `flawline train` or `train-classifier` wrote")
+    if properties.get(_CHECKSUM) != _checksum(proto.graph, text):
+        raise ModelError("it was damaged or edited after it was written: its checksum is wrong")
+    _check_graph(proto.graph, names, branches=int(isinstance(model, Model)))
+    return model
+
+
+def _sealed(proto: onnx.ModelProto, key: str, metadata: Described) -> bytes:
+    text = metadata.to_json()
+    helper.set_model_props(proto, {key: text, _CHECKSUM: _checksum(proto.graph, text)})
+    return bytes(proto.SerializeToString())
 
 
 def model_path(source: str | Path) -> Path:
@@ -91,10 +152,10 @@ def _checksum(graph: onnx.GraphProto, metadata_json: str) -> str:
     return digest.hexdigest()
 
 
-def _check_graph(graph: onnx.GraphProto) -> None:
-    names = [value.name for value in (*graph.input, *graph.output)]
-    if names != [PIXELS, THRESHOLD, *OUTPUTS] or [node.op_type for node in graph.node].count("If") != 1:
-        raise ModelError("its graph is not a Flawline segmenter")
+def _check_graph(graph: onnx.GraphProto, names: list[str], branches: int) -> None:
+    found = [value.name for value in (*graph.input, *graph.output)]
+    if found != names or [node.op_type for node in graph.node].count("If") != branches:
+        raise ModelError("its graph is not the one that its metadata describes")
     for tensor in _tensors(graph):
         if tensor.external_data or tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ModelError(f"its tensor {tensor.name!r} points to another file")

@@ -11,8 +11,8 @@ import onnx
 
 from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
 from flawline.scan import Pixels
-from flawline_engine.backends import Backend, open_engine, uses_gpu
-from flawline_engine.backends.base import Engine, Outputs
+from flawline_engine.backends import Backend, uses_gpu
+from flawline_engine.engine import Engine, Outputs, open_engine
 from flawline_engine.folding import fold_resizes
 from flawline_engine.graph import MULTIPLE_PX, Processing, assemble, network_of, specialise
 from flawline_engine.model import Model
@@ -48,7 +48,7 @@ class Segmenter:
         self._opening = threading.Lock()
         with ExitStack() as self._engines:
             self._whole = self.passes()[0].engine if self._tiled else self._open_whole()
-            self.device, self.precision = self._whole.device, self._whole.precision
+            self.device, self.precision = self._whole.runner.device, self._whole.runner.precision
             self_test(
                 lambda scan, threshold: self._rehearse(scan, threshold, ()), model.metadata.known_answer, self._geometry
             )
@@ -107,10 +107,10 @@ class Segmenter:
     def _rehearse(self, scan: Pixels, threshold: float, stops: Sequence[int]) -> Outputs:
         """Segment `scan`, and have the engines prepare for each shape on the way."""
         if not self._tiled:
-            return _Preparing(self._whole).run(scan, threshold)
+            return replace(self._whole, preparing=True).run(scan, threshold)
         find, outline = self.passes()
         sweep = Sweep(
-            replace(find, engine=_Preparing(find.engine)),
+            replace(find, engine=replace(find.engine, preparing=True)),
             outline,
             scan.shape,
             threshold,
@@ -146,18 +146,3 @@ class Segmenter:
         engine = open_engine(self._backend, graph, geometry)
         self._engines.callback(engine.close)
         return engine
-
-
-class _Preparing:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self.device, self.precision = engine, engine.device, engine.precision
-
-    def run(self, pixels: Pixels, threshold: float) -> Outputs:
-        self.prepare(pixels.shape)
-        return self._engine.run(pixels, threshold)
-
-    def prepare(self, shape: tuple[int, int]) -> None:
-        self._engine.prepare(shape)
-
-    def close(self) -> None:
-        self._engine.close()

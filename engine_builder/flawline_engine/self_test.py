@@ -9,7 +9,7 @@ from flawline.errors import EngineError
 from flawline.mask import Bools, Mask, iou
 from flawline.metadata import Geometry, KnownAnswer
 from flawline.scan import Pixels
-from flawline_engine.backends.base import Outputs
+from flawline_engine.engine import Outputs
 
 SCORE_TOLERANCE = 0.02
 """How far a score may differ between backends and precisions."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from flawline.mask import Bools
 from flawline.scan import Pixels
-from flawline_engine.backends.base import Engine, Outputs
+from flawline_engine.engine import Engine, Outputs
 from flawline_engine.graph import CELL_PX, MULTIPLE_PX, NEARBY_CELLS
 
 OUTLINED_LINES = 192

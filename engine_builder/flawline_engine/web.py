@@ -1,7 +1,7 @@
 """Inspecting an endless web, such as foil or strip steel, in constant memory."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from flawline.metadata import MIN_SIDE_PX
 from flawline.result import Result, Section
 from flawline.scan import Pixels, Strip
 from flawline_engine.assembly import StripOrder
-from flawline_engine.backends.base import Outputs
+from flawline_engine.engine import Outputs
 from flawline_engine.graph import MULTIPLE_PX, Processing
 from flawline_engine.inspector import Inspection, Inspector
 from flawline_engine.plausibility import Survey, check_lines
+from flawline_engine.second_stage import cut_windows
 from flawline_engine.segmenter import LONG_LINES
 from flawline_engine.sweep import Sweep
 
@@ -21,6 +22,12 @@ LONGEST_DEFECT_LINES = 4096
 """One that goes on for longer may be reported in pieces."""
 _STEP_LINES = 256
 _CAPACITY_LINES = LONGEST_DEFECT_LINES + 3 * LONG_LINES
+
+
+@dataclass(frozen=True)
+class WebSection(Section):
+    windows: Sequence[Pixels] = ()
+    """For the second stage, since the web's lines do not stay."""
 
 
 class Web:
@@ -40,12 +47,12 @@ class Web:
         self.reported = 0
         """The lines that sections have covered."""
 
-    def add(self, strip: Strip) -> list[Section]:
+    def add(self, strip: Strip) -> list[WebSection]:
         """After a PartError, the web cannot go on."""
         self._order.accept(strip)
         if not len(strip.pixels):
             return []
-        grey, sections = strip.grey(), list[Section]()
+        grey, sections = strip.grey(), list[WebSection]()
         if self._sweep is None:
             self._buffer = np.empty((_CAPACITY_LINES, grey.shape[1]), np.uint8)
             self._sweep = self._inspector.segmenter.sweep(
@@ -61,13 +68,13 @@ class Web:
                     sections += self._cut(self._sweep)
         return sections
 
-    def end(self) -> Section:
+    def end(self) -> WebSection:
         if self._sweep is None or self._order.lines < MIN_SIDE_PX:
             raise PartError(Cause.SCAN_SIZE, f"the web has {self._order.lines} lines: it needs {MIN_SIDE_PX}")
         self._sweep.finish(self._buffer[: self._held])
         return self._section(self._sweep.outputs(self.reported - self._origin, self._held))
 
-    def _cut(self, sweep: Sweep) -> Iterator[Section]:
+    def _cut(self, sweep: Sweep) -> Iterator[WebSection]:
         start, busy = self.reported - self._origin, sweep.settled_blocks()
         stop = MULTIPLE_PX * (int(np.flatnonzero(~busy).max(initial=-1)) + 1)
         if MULTIPLE_PX * len(busy) - max(start, stop) > LONGEST_DEFECT_LINES:
@@ -79,7 +86,7 @@ class Web:
             self._buffer[: self._held - dropped] = self._buffer[dropped : self._held]
             self._origin, self._held = self._origin + dropped, self._held - dropped
 
-    def _section(self, outputs: Outputs) -> Section:
+    def _section(self, outputs: Outputs) -> WebSection:
         first, lines = self.reported, len(outputs.mask)
         self.reported += lines
         # With the lines before it, so that a fault is seen even where a cut divides it.
@@ -91,6 +98,8 @@ class Web:
                 outputs, survey, (lines, around.shape[1]), wraps=False
             )
         except PartError as error:
-            return Section(first, lines, Result.failed(self._id, error, self._inspector.info))
+            return WebSection(first, lines, Result.failed(self._id, error, self._inspector.info))
         defects = tuple(replace(defect, y=first + defect.y) for defect in result.defects)
-        return Section(first, lines, replace(result, defects=defects, timings_ms={}))
+        held = (replace(defect, y=defect.y - self._origin) for defect in defects)
+        windows = cut_windows(held, self._buffer[: self._held]) if self._inspector.classifier else ()
+        return WebSection(first, lines, replace(result, defects=defects, timings_ms={}), windows)

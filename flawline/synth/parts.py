@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flawline.errors import FlawlineError
-from flawline.images import write_image
+from flawline.images import check_new_folder, write_image
 from flawline.mask import Bools
 from flawline.scan import Pixels
 from flawline.synth.defects import Kind, add_defect
@@ -45,8 +44,7 @@ def make_part(seed: int, split: Split, index: int) -> SyntheticPart:
 
 def write_dataset(folder: Path, good: int, defective: int, seed: int) -> Iterator[Path]:
     """Write 2 × `good` + `defective` scans, and yield each one's path."""
-    if folder.exists() and any(folder.iterdir()):
-        raise FlawlineError(f"{folder} is not empty: choose a new folder, so that no scan is overwritten")
+    check_new_folder(folder)
 
     def write(job: tuple[Split, int]) -> Path:
         split, index = job

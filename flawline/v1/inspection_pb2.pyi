@@ -255,6 +255,98 @@ class InspectWebResponse(_message.Message):
 Global___InspectWebResponse: _TypeAlias = InspectWebResponse  # noqa: Y015
 
 @_typing.final
+class ClassifyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATCHES_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A classifier, or a segmenter that has one attached. May be empty if the server has only one."""
+    @_builtins.property
+    def patches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Strip]:
+        """At most 1,024, each of any size from 8 px a side. Only `width`, `pixel_format`, `row_stride` and `pixels` are read."""
+
+    def __init__(
+        self,
+        *,
+        patches: _abc.Iterable[Global___Strip] | None = ...,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "patches", b"patches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassifyRequest: _TypeAlias = ClassifyRequest  # noqa: Y015
+
+@_typing.final
+class ClassifyResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    MODEL_SHA256_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    model_sha256: _builtins.str
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Classification]:
+        """One for each patch, in their order."""
+
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___Classification] | None = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        model: _builtins.str = ...,
+        model_sha256: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "model", b"model", "model_sha256", b"model_sha256", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassifyResponse: _TypeAlias = ClassifyResponse  # noqa: Y015
+
+@_typing.final
+class Classification(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
+    CONFIDENCES_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    """One of the labels, or "unknown" if `confidence` is under the classifier's minimum."""
+    confidence: _builtins.float
+    """The highest of `confidences`."""
+    error: _builtins.str
+    """Why the patch could not be classified. Its label is then "unknown"."""
+    @_builtins.property
+    def confidences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In the order of the labels."""
+
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        confidence: _builtins.float = ...,
+        confidences: _abc.Iterable[_builtins.float] | None = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "confidences", b"confidences", "error", b"error", "label", b"label"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Classification: _TypeAlias = Classification  # noqa: Y015
+
+@_typing.final
 class ListModelsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -274,16 +366,24 @@ class ListModelsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MODELS_FIELD_NUMBER: _builtins.int
+    CLASSIFIERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model]: ...
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model]:
+        """The segmenters."""
+
+    @_builtins.property
+    def classifiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Classifier]:
+        """One that is attached to a segmenter has that one's name."""
+
     def __init__(
         self,
         *,
         models: _abc.Iterable[Global___Model] | None = ...,
+        classifiers: _abc.Iterable[Global___Classifier] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifiers", b"classifiers", "models", b"models"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -457,6 +557,8 @@ class Defect(_message.Message):
     WIDTH_MM_FIELD_NUMBER: _builtins.int
     HEIGHT_MM_FIELD_NUMBER: _builtins.int
     AREA_MM2_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
     x: _builtins.int
     y: _builtins.int
     width: _builtins.int
@@ -468,6 +570,10 @@ class Defect(_message.Message):
     """Present if the model knows its scale."""
     height_mm: _builtins.float
     area_mm2: _builtins.float
+    kind: _builtins.str
+    """Empty if the model has no classifier. "unknown" if that was unsure, failed or ran out of time."""
+    confidence: _builtins.float
+    """From 0 to 1: the classifier's highest. Absent if it gave none for a kind of defect."""
     def __init__(
         self,
         *,
@@ -480,19 +586,25 @@ class Defect(_message.Message):
         width_mm: _builtins.float | None = ...,
         height_mm: _builtins.float | None = ...,
         area_mm2: _builtins.float | None = ...,
+        kind: _builtins.str = ...,
+        confidence: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2", "_height_mm", b"_height_mm", "_width_mm", b"_width_mm", "area_mm2", b"area_mm2", "height_mm", b"height_mm", "width_mm", b"width_mm"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2", "_confidence", b"_confidence", "_height_mm", b"_height_mm", "_width_mm", b"_width_mm", "area_mm2", b"area_mm2", "confidence", b"confidence", "height_mm", b"height_mm", "width_mm", b"width_mm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2", "_height_mm", b"_height_mm", "_width_mm", b"_width_mm", "area_mm2", b"area_mm2", "area_px", b"area_px", "height", b"height", "height_mm", b"height_mm", "peak_score", b"peak_score", "width", b"width", "width_mm", b"width_mm", "x", b"x", "y", b"y"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2", "_confidence", b"_confidence", "_height_mm", b"_height_mm", "_width_mm", b"_width_mm", "area_mm2", b"area_mm2", "area_px", b"area_px", "confidence", b"confidence", "height", b"height", "height_mm", b"height_mm", "kind", b"kind", "peak_score", b"peak_score", "width", b"width", "width_mm", b"width_mm", "x", b"x", "y", b"y"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__area_mm2: _TypeAlias = _typing.Literal["area_mm2"]  # noqa: Y015
     _WhichOneofArgType__area_mm2: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2"]  # noqa: Y015
+    _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
+    _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
     _WhichOneofReturnType__height_mm: _TypeAlias = _typing.Literal["height_mm"]  # noqa: Y015
     _WhichOneofArgType__height_mm: _TypeAlias = _typing.Literal["_height_mm", b"_height_mm"]  # noqa: Y015
     _WhichOneofReturnType__width_mm: _TypeAlias = _typing.Literal["width_mm"]  # noqa: Y015
     _WhichOneofArgType__width_mm: _TypeAlias = _typing.Literal["_width_mm", b"_width_mm"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__area_mm2) -> _WhichOneofReturnType__area_mm2 | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__height_mm) -> _WhichOneofReturnType__height_mm | None: ...
     @_typing.overload
@@ -602,6 +714,54 @@ class Model(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__px_per_mm) -> _WhichOneofReturnType__px_per_mm | None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class Classifier(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    ARCHITECTURE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    MIN_CONFIDENCE_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    sha256: _builtins.str
+    backend: _builtins.str
+    device: _builtins.str
+    precision: _builtins.str
+    architecture: _builtins.str
+    min_confidence: _builtins.float
+    """Under this, a patch is "unknown"."""
+    bits: _builtins.int
+    """How many bits of its 16-bit training files were used."""
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        sha256: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        device: _builtins.str = ...,
+        precision: _builtins.str = ...,
+        architecture: _builtins.str = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        min_confidence: _builtins.float = ...,
+        bits: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "bits", b"bits"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "architecture", b"architecture", "backend", b"backend", "bits", b"bits", "device", b"device", "labels", b"labels", "min_confidence", b"min_confidence", "name", b"name", "precision", b"precision", "sha256", b"sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bits: _TypeAlias = _typing.Literal["bits"]  # noqa: Y015
+    _WhichOneofArgType__bits: _TypeAlias = _typing.Literal["_bits", b"_bits"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bits) -> _WhichOneofReturnType__bits | None: ...
+
+Global___Classifier: _TypeAlias = Classifier  # noqa: Y015
 
 @_typing.final
 class Extent(_message.Message):

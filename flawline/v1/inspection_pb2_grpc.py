@@ -49,6 +49,11 @@ class InspectionServiceStub:
                 request_serializer=flawline_dot_v1_dot_inspection__pb2.InspectWebRequest.SerializeToString,
                 response_deserializer=flawline_dot_v1_dot_inspection__pb2.InspectWebResponse.FromString,
                 _registered_method=True)
+        self.Classify = channel.unary_unary(
+                '/flawline.v1.InspectionService/Classify',
+                request_serializer=flawline_dot_v1_dot_inspection__pb2.ClassifyRequest.SerializeToString,
+                response_deserializer=flawline_dot_v1_dot_inspection__pb2.ClassifyResponse.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_unary(
                 '/flawline.v1.InspectionService/ListModels',
                 request_serializer=flawline_dot_v1_dot_inspection__pb2.ListModelsRequest.SerializeToString,
@@ -82,6 +87,14 @@ class InspectionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Classify(self, request, context):
+        """Names a batch of patches. A bad patch gets an `error`, and the others their labels. The call fails with
+        NOT_FOUND for an unknown model, INVALID_ARGUMENT for too many patches and RESOURCE_EXHAUSTED under overload.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -105,6 +118,11 @@ def add_InspectionServiceServicer_to_server(servicer, server):
                     servicer.InspectWeb,
                     request_deserializer=flawline_dot_v1_dot_inspection__pb2.InspectWebRequest.FromString,
                     response_serializer=flawline_dot_v1_dot_inspection__pb2.InspectWebResponse.SerializeToString,
+            ),
+            'Classify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Classify,
+                    request_deserializer=flawline_dot_v1_dot_inspection__pb2.ClassifyRequest.FromString,
+                    response_serializer=flawline_dot_v1_dot_inspection__pb2.ClassifyResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -193,6 +211,33 @@ class InspectionService:
             '/flawline.v1.InspectionService/InspectWeb',
             flawline_dot_v1_dot_inspection__pb2.InspectWebRequest.SerializeToString,
             flawline_dot_v1_dot_inspection__pb2.InspectWebResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Classify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flawline.v1.InspectionService/Classify',
+            flawline_dot_v1_dot_inspection__pb2.ClassifyRequest.SerializeToString,
+            flawline_dot_v1_dot_inspection__pb2.ClassifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

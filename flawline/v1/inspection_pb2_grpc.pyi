@@ -45,6 +45,10 @@ class InspectionServiceStub:
     """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
     the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
     """
+    Classify: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.ClassifyRequest, _inspection_pb2.ClassifyResponse]
+    """Names a batch of patches. A bad patch gets an `error`, and the others their labels. The call fails with
+    NOT_FOUND for an unknown model, INVALID_ARGUMENT for too many patches and RESOURCE_EXHAUSTED under overload.
+    """
     ListModels: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.ListModelsRequest, _inspection_pb2.ListModelsResponse]
 
 @_typing.type_check_only
@@ -59,6 +63,10 @@ class InspectionServiceAsyncStub(InspectionServiceStub):
     InspectWeb: _aio.StreamStreamMultiCallable[_inspection_pb2.InspectWebRequest, _inspection_pb2.InspectWebResponse]  # type: ignore[assignment]
     """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
     the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
+    """
+    Classify: _aio.UnaryUnaryMultiCallable[_inspection_pb2.ClassifyRequest, _inspection_pb2.ClassifyResponse]  # type: ignore[assignment]
+    """Names a batch of patches. A bad patch gets an `error`, and the others their labels. The call fails with
+    NOT_FOUND for an unknown model, INVALID_ARGUMENT for too many patches and RESOURCE_EXHAUSTED under overload.
     """
     ListModels: _aio.UnaryUnaryMultiCallable[_inspection_pb2.ListModelsRequest, _inspection_pb2.ListModelsResponse]  # type: ignore[assignment]
 
@@ -89,6 +97,16 @@ class InspectionServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_inspection_pb2.InspectWebResponse], _abc.AsyncIterator[_inspection_pb2.InspectWebResponse]]:
         """The strips of one endless web in, and its sections out as they are completed. Closing the stream ends
         the web. A strip that is malformed or out of order ends it too, with a last section that is an error.
+        """
+
+    @_abc_1.abstractmethod
+    def Classify(
+        self,
+        request: _inspection_pb2.ClassifyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inspection_pb2.ClassifyResponse, _abc.Awaitable[_inspection_pb2.ClassifyResponse]]:
+        """Names a batch of patches. A bad patch gets an `error`, and the others their labels. The call fails with
+        NOT_FOUND for an unknown model, INVALID_ARGUMENT for too many patches and RESOURCE_EXHAUSTED under overload.
         """
 
     @_abc_1.abstractmethod

@@ -13,7 +13,8 @@ MAX_PARTS_A_CONNECTION = 24
 class Admission:
     """Used from the event loop alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, what: str = "parts") -> None:
+        self._what = what
         self._held: Counter[str] = Counter()
         self._bytes = self.parts = 0
 
@@ -23,8 +24,8 @@ class Admission:
         share = 2 if held else 1
         full = self.parts >= MAX_PARTS // share or self._bytes + size > MAX_BYTES // share
         if held >= MAX_PARTS_A_CONNECTION or (full and self.parts):
-            message = f"the server holds {self.parts} parts, {held} from this connection: send fewer, or add a server"
-            raise PartError(Cause.OVERLOADED, message)
+            message = f"the server holds {self.parts} {self._what}, {held} from this connection"
+            raise PartError(Cause.OVERLOADED, f"{message}: send fewer, or add a server")
         self._change(peer, 1, size)
         return lambda: self._change(peer, -1, -size)
 

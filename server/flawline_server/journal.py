@@ -13,7 +13,7 @@ from PIL import Image
 from flawline import wire
 from flawline.errors import FlawlineError
 from flawline.mask import Mask
-from flawline.result import Result, Verdict
+from flawline.result import Defect, Result, Verdict
 from flawline.scan import Pixels
 from flawline.v1 import inspection_pb2 as pb
 
@@ -95,6 +95,9 @@ class Record:
             defect_count=result.defect_count,
             defects=json.dumps(listed),
         )
+
+    def listed_defects(self) -> tuple[Defect, ...]:
+        return tuple(Defect(**values) for values in json.loads(self.defects))
 
 
 COLUMNS = tuple(field.name for field in fields(Record))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from flawline.errors import FlawlineError, PartError
-from flawline.images import read_scan, write_image
+from flawline.images import check_new_folder, read_scan, write_image
 from flawline.result import Verdict
 from flawline_server.journal import COLUMNS, Entry
 
@@ -34,8 +34,7 @@ def _as_cell(value: object) -> object:
 
 def write_dataset(entries: Iterable[Entry], folder: Path) -> Counter[str]:
     """Returns how many scans went to each subfolder."""
-    if folder.exists() and any(folder.iterdir()):
-        raise FlawlineError(f"{folder} is not empty: choose a new folder, so that no scan is overwritten")
+    check_new_folder(folder)
     kept = [entry for entry in entries if entry.scan]
     if len(models := {entry.record.model for entry in kept}) > 1:
         raise FlawlineError(

@@ -1,9 +1,12 @@
 """What Prometheus scrapes. A client can add only a bounded number of label values: the names of its lines."""
 
+import collections
 import re
+from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector, Summary
 
+from flawline.classification import GOOD, UNKNOWN, Classification, ClassifierInfo
 from flawline.errors import Cause
 from flawline.result import ModelInfo, Result, Verdict
 from flawline.scan import CYCLE_S, TARGET_S
@@ -40,6 +43,9 @@ class Metrics:
         self._late = counter("parts_over_target", "Parts whose latency was over the target.", *by_line)
         self._parts = counter("parts", "Results, by verdict.", *by_line, "verdict")
         self._errors = counter("errors", "ERROR results, by cause.", *by_line, "cause")
+        self._defects = counter("defects", "The defects of NOK parts, by kind.", *by_line, "kind")
+        self.unnamed = counter("parts_unnamed", "NOK parts whose second stage failed or had no time.", "model")
+        self._patches = counter("patches", "Patches that clients had classified.", "model", "label")
         self._score = Summary("flawline_ok_score", "The scores of OK parts.", by_line, registry=registry)
         self._brightness = Summary("flawline_brightness", "The mean grey levels of scans.", by_line, registry=registry)
         self._threshold = gauge("threshold", "The score above which a part is NOK.", "model")
@@ -53,17 +59,28 @@ class Metrics:
         self.journal_bytes = gauge("journal_scans_bytes", "The size of the kept scans.")
         self._lines = {_UNNAMED, _OTHER}
         self._started: set[tuple[str, str]] = set()
+        self._kinds: dict[str, set[str]] = {}
         for what in ("record", "scan"):
             self.journal_losses.labels(what)
 
-    def announce(self, model: ModelInfo) -> None:
+    def announce(self, model: ModelInfo | ClassifierInfo, kinds: Iterable[str] = ()) -> None:
+        """`kinds` are the labels of a segmenter's classifier."""
         facts = "sha256", "backend", "device", "precision", "architecture"
         self._info.labels(model.name).info({fact: getattr(model, fact) for fact in facts})
-        self._threshold.labels(model.name).set(model.threshold)
         self.stale.labels(model.name).set(0)
         for outcome in ("swapped", "refused"):
             self.swaps.labels(model.name, outcome)
-        self._start(model.name, _UNNAMED)
+        if isinstance(model, ModelInfo):
+            self._threshold.labels(model.name).set(model.threshold)
+            self.unnamed.labels(model.name)
+            self._kinds[model.name] = {*kinds, UNKNOWN} - {GOOD}
+            # Each line starts its series again, with these kinds.
+            self._started.clear()
+            self._start(model.name, _UNNAMED)
+
+    def record_patches(self, model: str, found: Iterable[Classification]) -> None:
+        for label, count in collections.Counter(patch.label for patch in found).items():
+            self._patches.labels(model, label).inc(count)
 
     def record(self, result: Result, line: str) -> None:
         labels = result.model, self._line_label(line)
@@ -71,6 +88,11 @@ class Metrics:
         self._parts.labels(*labels, result.verdict).inc()
         if result.cause is not None:
             self._errors.labels(*labels, result.cause).inc()
+        if result.verdict is Verdict.NOK:
+            named = [defect.kind for defect in result.defects if defect.kind not in (None, UNKNOWN)]
+            for kind in named:
+                self._defects.labels(*labels, kind).inc()
+            self._defects.labels(*labels, UNKNOWN).inc(result.defect_count - len(named))
         if result.verdict is Verdict.OK:
             self._score.labels(*labels).observe(result.score)
         if result.brightness is not None:
@@ -100,3 +122,5 @@ class Metrics:
                 self._parts.labels(*labels, verdict)
             for cause in _SERVER_CAUSES:
                 self._errors.labels(*labels, cause)
+            for kind in self._kinds.get(model, ()):
+                self._defects.labels(*labels, kind)

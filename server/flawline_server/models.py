@@ -5,17 +5,20 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from flawline.allocator import mapping_large_buffers
 from flawline.errors import Cause, FlawlineError, PartError
+from flawline_engine.classifier import Classifier
 from flawline_engine.inspector import Inspector
-from flawline_engine.model import Model, model_path
+from flawline_engine.model import ClassifierModel, Model, load_either, model_path
 from flawline_server.known_scans import check_known_scans
 from flawline_server.metrics import Metrics
 from flawline_server.settings import Settings
 
+T = TypeVar("T")
 _POLL_S = 0.2
 _log = logging.getLogger(__name__)
 
@@ -32,30 +35,39 @@ class Models:
         self._settings, self._metrics = settings, metrics
         self._tried = {name: _version(path) for name, path in self._paths.items()}
         self.serving: dict[str, Inspector] = {}
+        self._classifiers: dict[str, Classifier] = {}
+        """Those with files of their own."""
         for path in self._paths.values():
-            self._serve(self._open(Model.load(path)))
+            self._serve(load_either(path))
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
+    @property
+    def classifiers(self) -> dict[str, Classifier]:
+        attached = {name: i.classifier for name, i in self.serving.items() if i.classifier}
+        return attached | self._classifiers
+
     def find(self, name: str) -> Inspector:
-        only = next(iter(self._paths)) if len(self._paths) == 1 else ""
-        if inspector := self.serving.get(name or only):
-            return inspector
-        came = f"there is no model {name[:64]!r}" if name else "no model was named"
-        raise PartError(Cause.UNKNOWN_MODEL, f"{came}: this server has {', '.join(self._paths)}")
+        return _find("model", self.serving, name, self.serving)
+
+    def find_classifier(self, name: str) -> Classifier:
+        classifiers = self.classifiers
+        return _find("classifier", classifiers, name, self._classifiers or classifiers)
 
     async def close(self) -> None:
         self._stopping.set()
         await asyncio.to_thread(self._watcher.join, 5)
         self.serving.clear()
+        self._classifiers.clear()
 
     def _open(self, model: Model) -> Inspector:
         settings = self._settings
         with mapping_large_buffers():
             inspector = Inspector.open(model, settings.backend, settings.threshold)
-            # At exit, a hung engine may still be running.
-            weakref.finalize(inspector, inspector.segmenter.close).atexit = False
+            _close_when_unused(inspector, inspector.segmenter.close)
+            if inspector.classifier:
+                _close_when_unused(inspector.classifier, inspector.classifier.runner.close)
             inspector.segmenter.prepare_for_strips()
         if settings.known_scans:
             check_known_scans(inspector, settings.known_scans)
@@ -69,9 +81,17 @@ class Models:
             )
         return inspector
 
-    def _serve(self, inspector: Inspector) -> None:
-        self._metrics.announce(inspector.info)
-        self.serving[inspector.info.name] = inspector
+    def _serve(self, model: Model | ClassifierModel) -> None:
+        if isinstance(model, Model):
+            inspector = self._open(model)
+            self._metrics.announce(inspector.info, inspector.classifier.info.labels if inspector.classifier else ())
+            self.serving[model.name] = inspector
+            return
+        with mapping_large_buffers():
+            classifier = Classifier.open(model, self._settings.backend)
+        _close_when_unused(classifier, classifier.runner.close)
+        self._metrics.announce(classifier.info)
+        self._classifiers[model.name] = classifier
 
     def _watch(self) -> None:
         before = dict(self._tried)
@@ -85,13 +105,13 @@ class Models:
                 before[name] = version
 
     def _swap(self, name: str, path: Path) -> None:
-        old = self.serving[name].info
+        old = (self.serving.get(name) or self._classifiers[name]).info
         try:
-            model = Model.load(path)
+            model = (Model if name in self.serving else ClassifierModel).load(path)
             if model.sha256 == old.sha256:
                 self._metrics.stale.labels(name).set(0)
                 return
-            self._serve(self._open(model))
+            self._serve(model)
         # Whatever is wrong with the new file, the line goes on with the old one.
         except Exception as error:
             _log.error("Still serving %s as %s: %s", name, old.sha256[:12], error)
@@ -100,6 +120,19 @@ class Models:
         else:
             _log.info("Swapped %s from %s to %s", name, old.sha256[:12], model.sha256[:12])
             self._metrics.swaps.labels(name, "swapped").inc()
+
+
+def _find(what: str, serving: Mapping[str, T], name: str, implied: Collection[str]) -> T:
+    """No name means the only one of `implied`."""
+    if found := serving.get(name or (next(iter(implied)) if len(implied) == 1 else "")):
+        return found
+    came = f"there is no {what} {name[:64]!r}" if name else f"no {what} was named"
+    raise PartError(Cause.UNKNOWN_MODEL, f"{came}: this server has {', '.join(serving) or 'none'}")
+
+
+def _close_when_unused(owner: object, close: Callable[[], None]) -> None:
+    # At exit, a hung engine may still be running.
+    weakref.finalize(owner, close).atexit = False
 
 
 def _version(path: Path) -> tuple[int, ...] | None:

@@ -1,7 +1,6 @@
 """What the page shows. Everything comes from the journal."""
 
 import io
-import json
 import re
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +12,7 @@ from flawline.errors import PartError
 from flawline.images import read_scan
 from flawline.overlay import draw_overlay, tint
 from flawline.pages import render
+from flawline.patches import window_round
 from flawline.result import Defect, Result, Verdict
 from flawline.scan import Pixels, to_rgb
 from flawline_server.journal import Entry, Journal, Query
@@ -33,7 +33,7 @@ def view(folder: Path, path: str, query: dict[str, str]) -> tuple[str, bytes] | 
         match = re.fullmatch(r"/results/(\d{1,18})(/scan\.jpg|/defects/(\d{1,3})\.jpg)?", path, re.ASCII)
         if not match or not (entry := next(journal.find(Query(id=int(match[1]))), None)):
             return None
-        defects = tuple(Defect(**fields) for fields in json.loads(entry.record.defects))
+        defects = entry.record.listed_defects()
         if not match[2]:
             return HTML, render("flawline_server", "part.html", entry=entry, defects=defects, zoomed=_ZOOMED)
         result = Result("", Verdict(entry.record.verdict), defects=defects, mask_runs=journal.mask(entry.id))
@@ -56,15 +56,9 @@ def _read(entry: Entry) -> Pixels | None:
 
 def _zoom(pixels: Pixels, result: Result, defect: Defect) -> Image.Image:
     """The plain surface beside the same with its mask, in one piece even across the seam."""
-    lines, width = pixels.shape
-    side = max(defect.width, defect.height) + 2 * _MARGIN_PX
-    down, across = min(side, lines), min(side, width)
-    top, left = defect.y + (defect.height - down) // 2, defect.x + (defect.width - across) // 2
-    top = top if defect.y + defect.height > lines else min(max(top, 0), lines - down)
-    left = min(max(left, 0), width - across)
-    crop = np.s_[np.arange(top, top + down) % lines, left : left + across]
+    crop = window_round(defect, max(defect.width, defect.height) + 2 * _MARGIN_PX, pixels.shape)
     plain = to_rgb(pixels[crop])
     marked = plain if result.mask is None else tint(pixels[crop], result.mask[crop])
-    scale = _ZOOM_PX / max(down, across)
+    scale = _ZOOM_PX / max(plain.shape[:2])
     both = Image.fromarray(np.hstack([plain, np.full_like(plain[:, : round(8 / scale)], 255), marked]))
     return both.resize((round(both.width * scale), round(both.height * scale)), Image.Resampling.HAMMING)

@@ -1,6 +1,7 @@
 """One part on its way through the server, from its first strip to its one answer."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -13,10 +14,12 @@ from flawline.scan import Pixels
 from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.assembly import Assembly
 from flawline_engine.inspector import Inspection, Inspector
+from flawline_engine.second_stage import cut_windows
 from flawline_server.admission import Admission
 from flawline_server.journal_writer import JournalWriter
 from flawline_server.metrics import TOTAL, Metrics
 from flawline_server.models import Models
+from flawline_server.naming import Naming, awaits_names
 from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
 from flawline_server.workers import Workers
@@ -34,6 +37,7 @@ class Station:
     models: Models
     admission: Admission
     workers: Workers
+    naming: Naming
     supervisor: Supervisor
     metrics: Metrics
     journal: JournalWriter | None
@@ -105,7 +109,7 @@ class Part:
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[pb.Result] = loop.create_future()
         if not self._work:
-            self._conclude(answer, None)
+            self._conclude(answer, self._outcome(None))
             return answer
         assembly, inspection = self._work
 
@@ -119,7 +123,17 @@ class Part:
 
         def finished(_: object) -> None:
             timer.cancel()
-            self._conclude(answer, job)
+            if not awaits_names(result := self._outcome(job)):
+                return self._conclude(answer, result)
+            assert self._inspector
+            cut = functools.partial(cut_windows, result.defects, assembly.scan)
+            times_ms = self._deadline_ms, 1000 * (time.perf_counter() - self.last_arrival)
+            naming = loop.create_task(
+                self._station.naming.second_stage(self._inspector.classifier, result, cut, *times_ms)
+            )
+            return naming.add_done_callback(
+                lambda _: self._conclude(answer, result if naming.cancelled() else naming.result())
+            )
 
         job.add_done_callback(finished)
         return answer
@@ -145,20 +159,23 @@ class Part:
             self._step.cancel()
         self._work = self._leave = None
 
-    def _conclude(self, answer: asyncio.Future[pb.Result], job: asyncio.Future[Result] | None) -> None:
-        station, info = self._station, self._inspector.info if self._inspector else None
-        part_id, scan = self.id[: wire.MAX_ID_LENGTH], self._work[0].scan if self._work else None
-        late = PartError(Cause.DEADLINE, f"no verdict within {self._deadline_ms} ms of the last line")
+    def _late(self) -> PartError:
+        return PartError(Cause.DEADLINE, f"no verdict within {self._deadline_ms} ms of the last line")
+
+    def _outcome(self, job: asyncio.Future[Result] | None) -> Result:
+        part_id, info = self.id[: wire.MAX_ID_LENGTH], self._inspector.info if self._inspector else None
         if job is None or job.cancelled() or self._error:
-            result = Result.failed(part_id, self._error or late, info)
-        elif error := job.exception():
-            result = Result.failed(part_id, own_fault(error), info)
-        else:
-            result = job.result()
+            return Result.failed(part_id, self._error or self._late(), info)
+        if error := job.exception():
+            return Result.failed(part_id, own_fault(error), info)
+        return job.result()
+
+    def _conclude(self, answer: asyncio.Future[pb.Result], result: Result) -> None:
+        station, scan = self._station, self._work[0].scan if self._work else None
         message = wire.encode_result(result)
         total_ms = 1000 * (time.perf_counter() - self.last_arrival)
         if total_ms > self._deadline_ms and not result.error:
-            result = result.overruled(late)
+            result = result.overruled(self._late())
             message = wire.encode_result(result)
         timings_ms = {**result.timings_ms, "receive": 1000 * (self.last_arrival - self._first_arrival), TOTAL: total_ms}
         message.timings_ms.update(timings_ms)

@@ -22,6 +22,7 @@ from flawline_server.admission import Admission
 from flawline_server.journal_writer import JournalWriter
 from flawline_server.metrics import Metrics
 from flawline_server.models import Models
+from flawline_server.naming import Naming
 from flawline_server.open_inference import OpenInferenceService
 from flawline_server.page import running_page
 from flawline_server.parts import Station
@@ -86,7 +87,7 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
         await server.stop(_UNHEALTHY_S if fault else _DRAIN_S + settings.deadline_ms / 1000)
         # The last results are recorded by callbacks that are still queued.
         await asyncio.sleep(0.02)
-        if not station.workers.close(0 if fault else _HUNG_S) or fault:
+        if fault or not all(workers.close(_HUNG_S) for workers in (station.workers, station.naming.workers)):
             if station.journal:
                 station.journal.close()
             # An orderly exit would wait for the engine.
@@ -108,7 +109,7 @@ def _open_station(
     supervisor = Supervisor(workers, max(_HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
     admission = Admission()
     metrics.queue.set_function(lambda: admission.parts)
-    return Station(settings, models, admission, workers, supervisor, metrics, journal)
+    return Station(settings, models, admission, workers, Naming(workers, metrics), supervisor, metrics, journal)
 
 
 def _bind(server: grpc.aio.Server, settings: Settings) -> Address:

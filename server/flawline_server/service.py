@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from flawline import wire
+from flawline.errors import Cause, PartError
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceServicer
 from flawline_server.parts import Part, Station
@@ -14,6 +15,11 @@ from flawline_server.stream import PartStream
 from flawline_server.web_stream import inspect_web
 
 MAX_STREAMS, MAX_STREAMS_A_CONNECTION = 1024, 128
+_STATUS = {
+    Cause.UNKNOWN_MODEL: grpc.StatusCode.NOT_FOUND,
+    Cause.MALFORMED_SCAN: grpc.StatusCode.INVALID_ARGUMENT,
+    Cause.OVERLOADED: grpc.StatusCode.RESOURCE_EXHAUSTED,
+}
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
@@ -53,8 +59,20 @@ class InspectionService(InspectionServiceServicer):
             async for response in inspect_web(self._station, peer, aiter(request_iterator)):
                 yield response
 
+    async def Classify(self, request: pb.ClassifyRequest, context: Context) -> pb.ClassifyResponse:
+        try:
+            classifier = self._station.models.find_classifier(request.model)
+            found = await self._station.naming.classify(classifier, request, context.peer())
+        except PartError as error:
+            await context.abort(_STATUS.get(error.cause, grpc.StatusCode.INTERNAL), str(error))
+        return wire.encode_classifications(classifier.info, found)
+
     async def ListModels(self, request: pb.ListModelsRequest, context: Context) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(models=[wire.encode_model(i.info) for i in self._station.models.serving.values()])
+        models = self._station.models
+        return pb.ListModelsResponse(
+            models=[wire.encode_model(inspector.info) for inspector in models.serving.values()],
+            classifiers=[wire.encode_classifier(classifier.info) for classifier in models.classifiers.values()],
+        )
 
     @asynccontextmanager
     async def _counted(self, context: Context) -> AsyncIterator[str]:

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 
 from flawline import wire
 from flawline.errors import Cause, PartError
-from flawline.result import Result, Section
+from flawline.result import Result
 from flawline.scan import Strip
 from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.segmenter import LONG_LINES
-from flawline_engine.web import Web
+from flawline_engine.web import Web, WebSection
+from flawline_server.naming import awaits_names
 from flawline_server.parts import Station, own_fault
 
 
@@ -23,10 +24,16 @@ async def inspect_web(
         return
     web_id, line = request.strip.part_id[: wire.MAX_ID_LENGTH], request.strip.line
 
-    def report(section: Section) -> pb.InspectWebResponse:
-        station.record(section.result, line, None)
-        result = wire.encode_result(section.result)
-        return pb.InspectWebResponse(first_line=section.first_line, lines=section.lines, result=result)
+    async def report(section: WebSection) -> pb.InspectWebResponse:
+        result = section.result
+        if inspector and awaits_names(result):
+            deadline_ms = station.settings.deadline_ms
+            result = await station.naming.second_stage(
+                inspector.classifier, result, lambda: section.windows, deadline_ms
+            )
+        station.record(result, line, None)
+        message = wire.encode_result(result)
+        return pb.InspectWebResponse(first_line=section.first_line, lines=section.lines, result=message)
 
     inspector, reported = None, 0
     with ExitStack() as stack:
@@ -39,14 +46,15 @@ async def inspect_web(
                 for strip in _pieces(wire.decode_strip(request.strip)):
                     for section in await station.workers.submit(peer, 0, functools.partial(web.add, strip)):
                         reported += section.lines
-                        yield report(section)
+                        yield await report(section)
                 request = await anext(requests, None)
-            yield report(await station.workers.submit(peer, 0, web.end))
+            yield await report(await station.workers.submit(peer, 0, web.end))
         except Exception as error:
             fault = error if isinstance(error, PartError) else own_fault(error)
             if inspector and fault.cause is Cause.ENGINE_FAILURE:
                 station.supervisor.suspect(inspector)
-            yield report(Section(reported, 0, Result.failed(web_id, fault, inspector.info if inspector else None)))
+            failed = Result.failed(web_id, fault, inspector.info if inspector else None)
+            yield await report(WebSection(reported, 0, failed))
 
 
 def _pieces(strip: Strip) -> list[Strip]:

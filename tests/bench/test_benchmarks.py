@@ -1,6 +1,7 @@
 """That the benchmarks run and report what they saw. No test judges a time."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -26,4 +27,5 @@ def test_the_demo_runs_without_torch_and_draws_overlays(tmp_path):
     )
     assert "of 16 verdicts are right" in done.stdout, done.stderr
     assert done.stdout.count(" NOK ") >= 8
+    assert int(re.search(r"(\d) of 8 kinds", done.stdout)[1]) >= 5
     assert len(find_images(tmp_path / "out")) == 16

@@ -6,6 +6,7 @@ Whatever a real GPU would not forgive is an AssertionError, or an entry in `misu
 
 import enum
 import itertools
+import json
 import threading
 from types import ModuleType, SimpleNamespace
 
@@ -222,7 +223,7 @@ def _tensorrt(gpu):
 
         def build_serialized_network(self, network, config):
             gpu.builds += 1
-            plan = _PLAN + np.array(config._range, np.int64).tobytes() + network._graph
+            plan = _PLAN + json.dumps(config._range).encode() + b"\n" + network._graph
             return None if gpu.fails("build_serialized_network") else memoryview(plan)
 
     class Owned:
@@ -249,11 +250,10 @@ def _tensorrt(gpu):
     class ICudaEngine(Owned):
         def __init__(self, runtime, plan):
             self._own("engine", runtime)
-            self._range = np.frombuffer(plan[:48], np.int64).reshape(2, 3)
-            assert any(
-                t.data_type == onnx.TensorProto.FLOAT16 for t in onnx.load_from_string(plan[48:]).graph.initializer
-            )
-            self._session = onnxruntime.InferenceSession(plan[48:], providers=["CPUExecutionProvider"])
+            shapes, graph = plan.split(b"\n", 1)
+            self._range = np.array(json.loads(shapes))
+            assert any(t.data_type == onnx.TensorProto.FLOAT16 for t in onnx.load_from_string(graph).graph.initializer)
+            self._session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
         def create_execution_context(self):
             return None if gpu.fails("create_execution_context") else IExecutionContext(self)
@@ -275,7 +275,11 @@ def _tensorrt(gpu):
             return not gpu.fails("set_input_shape") and bool(inside)
 
         def get_tensor_shape(self, name):
-            return (-1,) if gpu.fails("get_tensor_shape") else output_shapes(*self._shape[:2])[name]
+            if gpu.fails("get_tensor_shape"):
+                return (-1,)
+            if name == "confidences":
+                return self._shape[0], self._session.get_outputs()[0].shape[1]
+            return output_shapes(*self._shape[:2])[name]
 
         def execute_async_v3(self, stream):
             assert self._stream in (None, stream), "one context on two streams"
@@ -298,9 +302,8 @@ def _tensorrt(gpu):
 
 
 def _execute(gpu, session, addresses, shape):
-    inputs = {
-        "pixels": gpu.memory("device", addresses["pixels"], int(np.prod(shape))).reshape(shape),
-        "threshold": gpu.memory("device", addresses["threshold"], 4).view(np.float32),
-    }
+    inputs = {"pixels": gpu.memory("device", addresses["pixels"], int(np.prod(shape))).reshape(shape)}
+    if "threshold" in addresses:
+        inputs["threshold"] = gpu.memory("device", addresses["threshold"], 4).view(np.float32)
     for output, array in zip(session.get_outputs(), session.run(None, inputs), strict=True):
         gpu.memory("device", addresses[output.name], array.nbytes)[:] = array.reshape(-1).view(np.uint8)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
+from flawline_engine.engine import open_engine
 from flawline_engine.folding import fold_resizes
 from flawline_engine.graph import Processing, assemble, network_of, specialise
 from flawline_engine.stems import widen_stems

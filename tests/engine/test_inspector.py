@@ -11,7 +11,8 @@ from flawline.errors import Cause, EngineError
 from flawline.mask import iou
 from flawline.scan import to_rgb
 from flawline.synth.parts import Split, make_part
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
+from flawline_engine.engine import open_engine
 from flawline_engine.graph import Processing, assemble, network_of, specialise
 from flawline_engine.inspector import Inspection, Inspector
 from flawline_engine.model import Model

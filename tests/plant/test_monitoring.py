@@ -14,6 +14,7 @@ from flawline_server.metrics import MAX_LINES
 from scenes import eventually
 
 DOCKER = Path(__file__).parents[2] / "docker"
+VARIABLES = {"$__rate_interval": "1m", "$__range": "1m", "$line": "L1", "$replica": ".*", "$model": ".*"}
 
 
 def test_the_alerts_fire_for_their_faults_and_not_otherwise(program):
@@ -31,7 +32,7 @@ def test_every_panel_has_data_from_a_real_server_under_load(program, serve, back
     background(sys.executable, "-m", "flawline_bench.line", server.address, "L1")
 
     def has_data(expression):
-        for name, value in {"$__rate_interval": "1m", "$line": "L1", "$replica": ".*", "$model": ".*"}.items():
+        for name, value in VARIABLES.items():
             expression = expression.replace(name, value)
         try:
             answer = json.loads(fetch(f"http://{free_address}/api/v1/query?{urlencode({'query': expression})}"))

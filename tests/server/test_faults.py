@@ -1,11 +1,9 @@
 """Faults against the real process."""
 
 import signal
-import sys
 import threading
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import grpc
 import pytest
@@ -16,17 +14,6 @@ from flawline_server.admission import MAX_PARTS_A_CONNECTION
 from flawline_server.journal import Journal, Query
 from messages import Stream, strips
 from scenes import eventually
-
-
-@pytest.fixture
-def control(tmp_path):
-    return tmp_path / "control"
-
-
-@pytest.fixture
-def faulty(serve, control):
-    program = sys.executable, str(Path(__file__).parents[1] / "doubles/faulty_server.py"), str(control)
-    return lambda *arguments, **options: serve("demo", *arguments, program=program, **options)
 
 
 def test_one_failure_is_one_error_and_a_broken_engine_ends_the_process(faulty, serve, control, good):

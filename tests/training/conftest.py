@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -56,3 +57,21 @@ def trained(trained_path):
 @pytest.fixture(scope="session")
 def unseen():
     return crops(Split.GOOD, 4, seed=4)
+
+
+@pytest.fixture(scope="session")
+def classes(tmp_path_factory):
+    """A folder for each class: dark blots and bright scratches with masks, and good surface."""
+    folder, rng = tmp_path_factory.mktemp("data") / "classes", np.random.default_rng(0)
+    for label, seed in (("<i>blot", 5), ("scratch é", 6), ("good", 7)):
+        for number, scan in enumerate(crops(Split.GOOD, 20, seed)):
+            if label == "<i>blot":
+                scan, mask = with_blot(scan, *rng.integers(60, 180, 2), rng.uniform(15, 50))
+            elif label != "good":
+                ends = rng.integers(60, 100, 2).tolist(), rng.integers(130, 180, 2).tolist()
+                mask = cv2.line(np.zeros_like(scan), *ends, 1, 5) > 0
+                scan = np.where(mask, np.minimum(1.6 * scan, 255), scan).astype(np.uint8)
+            write_image(folder / label / f"{number}.png", scan)
+            if label != "good":
+                write_image(folder / label / f"{number}_mask.png", mask * np.uint8(255))
+    return folder

@@ -27,7 +27,7 @@ def test_a_coarser_mask_loses_no_pixel(array):
 
 def test_the_worst_result_fits_grpcs_default_limit():
     array = np.random.default_rng(0).random((3335, 1395)) < 0.5
-    defects = (Defect.scaled(10**6, 10**12, 10**6, 10**6, 10**7, 0.9, 107),) * MAX_DEFECTS
+    defects = (Defect(10**6, 10**12, 10**6, 10**6, 10**7, 0.9, 0.1, 0.1, 0.1, "unknown"),) * MAX_DEFECTS
     message = wire.encode_result(Result("p" * 256, Verdict.NOK, defects=defects, mask_runs=Mask.from_array(array)))
     assert message.ByteSize() < 4 * 2**20
     assert wire.decode_result(message).mask[array].all()

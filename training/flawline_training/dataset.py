@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from flawline.classification import GOOD
 from flawline.errors import FlawlineError
 from flawline.images import find_images, read_ahead, read_scan
 from flawline.mask import Bools
@@ -14,8 +15,11 @@ from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
 from flawline.scan import Pixels, fingerprint, to_grey
 from flawline_training.material import Labelled
 from flawline_training.options import Options
+from flawline_training.provenance import MANIFEST, sources_of
 
-GOOD = "good"
+LOOSE = "(no folder)"
+"""The kind of an image that is in no kind's folder."""
+_SPLITS = "train", "test", "val", "valid", "validation"
 _MASK_SUFFIX = "_mask"
 _log = logging.getLogger(__name__)
 
@@ -71,8 +75,9 @@ def geometry_of(scans: Sequence[Scan], options: Options) -> Geometry:
 
 def labelled_defects(folder: Path, bits: int | None = None) -> list[Labelled]:
     """Every image below `folder` that is neither a mask nor in a folder named `good`."""
-    labelled = []
-    for case in cases(folder, folder):
+    labelled, found = [], cases(folder, folder)
+    sources = frozenset(sources_of(case.path for case in found))
+    for case in found:
         if case.kind != GOOD:
             pixels = _scan(case.path, read_scan(case.path, bits)).pixels
             mask = read_mask(case, pixels.shape)
@@ -80,7 +85,7 @@ def labelled_defects(folder: Path, bits: int | None = None) -> list[Labelled]:
                 raise FlawlineError(
                     f"{case.path} has no mask: add {case.path.stem}{_MASK_SUFFIX}.png beside it or below ground_truth/"
                 )
-            labelled.append(Labelled(pixels, mask))
+            labelled.append(Labelled(pixels, mask, sources))
     if not labelled:
         raise FlawlineError(f"{folder} holds no defective scans")
     return labelled
@@ -92,10 +97,11 @@ def cases(folder: Path, root: Path) -> list[Case]:
     found = []
     for path in _images(folder):
         folders = path.relative_to(folder).parts[:-1]
-        if path.stem.endswith(_MASK_SUFFIX) or "ground_truth" in folders:
+        # Beside a manifest are the sheets that `flawline augment` drew.
+        if path.stem.endswith(_MASK_SUFFIX) or "ground_truth" in folders or path.with_name(MANIFEST).exists():
             continue
-        below = [name for name in folders if name != "test"]
-        kind = GOOD if GOOD in (name.lower() for name in folders) else below[0] if below else "defect"
+        below = [name for name in folders if name not in _SPLITS]
+        kind = GOOD if GOOD in (name.lower() for name in folders) else below[0] if below else LOOSE
         name = path.stem + _MASK_SUFFIX
         found.append(
             Case(

@@ -9,12 +9,13 @@ from typing import Self
 from scipy import stats
 from sklearn import metrics
 
+from flawline.classification import GOOD
 from flawline.errors import FlawlineError
 from flawline.images import read_ahead
 from flawline.result import Result, Verdict
 from flawline.scan import fingerprint
 from flawline_engine.inspector import Inspector
-from flawline_training.dataset import GOOD, Case, cases, read_mask
+from flawline_training.dataset import Case, cases, read_mask
 from flawline_training.matching import Match, match_masks
 
 _log = logging.getLogger(__name__)

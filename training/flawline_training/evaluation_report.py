@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from flawline import pages, report
+from flawline.classification import GOOD
 from flawline.images import read_scan
 from flawline.overlay import draw_overlay
 from flawline.result import Result, Verdict
 from flawline.scan import to_rgb
 from flawline_engine.inspector import Inspector
-from flawline_training.dataset import GOOD, read_mask
+from flawline_training.dataset import read_mask
 from flawline_training.evaluation import Evaluation, Outcome, headlines, table
 
 _SHOWN = 9

@@ -5,21 +5,23 @@ import io
 import logging
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from flawline.errors import ModelError
 from flawline.mask import Bools, iou
 from flawline.metadata import Geometry
 from flawline.scan import Floats, Pixels
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
 from flawline_engine.builder import OPSET
+from flawline_engine.engine import open_engine
 from flawline_engine.graph import (
     BORDER_PX,
     CELL_PX,
@@ -44,22 +46,27 @@ def export(network: Network, processing: Processing) -> onnx.ModelProto:
     border = 2 * BORDER_PX if processing.lean else 0
     sizes = {axis: MULTIPLE_PX * torch.export.Dim(f"blocks{axis}", min=4) + border for axis in (2, 3)}
     example = torch.zeros(1, 1, 8 * MULTIPLE_PX + border, 10 * MULTIPLE_PX + border)
+    return assemble(trace(network.folded(), example, sizes), processing)
+
+
+def trace(network: nn.Module, example: Tensor, sizes: Mapping[int, object]) -> onnx.GraphProto:
+    """`sizes` holds the axes of the input that may vary."""
     # The exporter reports on its own internals, and on torchvision's absence.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
         program = torch.onnx.export(
-            network.folded().to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
+            network.to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
             (example,),
             dynamic_shapes=(sizes,),
             opset_version=OPSET,
             verbose=False,
         )
     assert program is not None
-    graph = program.model_proto.graph
+    graph: onnx.GraphProto = program.model_proto.graph
     # These hold stack traces, with the paths of the machine that trained the model.
     for item in (*graph.node, *graph.initializer):
         item.ClearField("metadata_props")
-    return assemble(graph, processing)
+    return graph
 
 
 def restore(model: Model) -> Network:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.mask import Bools
 
@@ -41,6 +42,11 @@ def match_masks(marked: Bools, truth: Bools, *, full_turn: bool) -> Match:
 
 def _regions(mask: Bools, hits: Bools) -> tuple[int, int]:
     """How many regions there are, and how many of them hold a hit."""
-    joined = cv2.dilate(mask.view(np.uint8), np.ones((_GAP_PX, _GAP_PX), np.uint8))
-    count, labels = cv2.connectedComponents(joined)
-    return count - 1, len(np.unique(labels[hits]))
+    count, numbers = join_marks(mask)
+    return count, len(np.unique(numbers[hits]))
+
+
+def join_marks(mask: Bools) -> tuple[int, NDArray[np.int32]]:
+    """How many defects the marks make, and the number of each, from 1, on and round its pixels."""
+    count, numbers = cv2.connectedComponents(cv2.dilate(mask.view(np.uint8), np.ones((_GAP_PX, _GAP_PX), np.uint8)))
+    return count - 1, np.asarray(numbers, np.int32)

@@ -10,10 +10,12 @@ from flawline.scan import Pixels
 
 @dataclass(frozen=True)
 class Labelled:
-    """A grey scan with real defects."""
+    """A grey scan or patch with real or generated defects."""
 
     pixels: Pixels
     mask: Bools
+    sources: frozenset[str] = frozenset()
+    """Fingerprints of the images that generators saw."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a user can choose about training."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -37,6 +38,10 @@ class Options:
             )
         if not 0 < self.false_rejects < 0.5:
             raise FlawlineError(f"--false-rejects is a share between 0 and 0.5, such as 0.01: got {self.false_rejects}")
-        for name, value in (("minutes", self.minutes), ("steps", self.steps), ("px-per-mm", self.px_per_mm)):
-            if value is not None and not 0 < value < float("inf"):
-                raise FlawlineError(f"--{name} must be above zero, got {value}")
+        check_positive({"minutes": self.minutes, "steps": self.steps, "px-per-mm": self.px_per_mm})
+
+
+def check_positive(options: Mapping[str, float | None]) -> None:
+    for name, value in options.items():
+        if value is not None and not 0 < value < float("inf"):
+            raise FlawlineError(f"--{name} must be above zero, got {value}")

@@ -1,8 +1,10 @@
 """How long a training run lasts, and on which device."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 
@@ -18,6 +20,11 @@ class Schedule:
     steps: int | None
     progress: Progress
 
+    @classmethod
+    def chosen(cls, minutes: float | None, steps: int | None, usual: Self) -> Self:
+        """A user's limits take the place of both of the recipe's."""
+        return cls(minutes and 60 * minutes, steps, usual.progress) if minutes or steps else usual
+
     def shares(self) -> Iterator[float]:
         """Yield once for each step, with the share done before it. There is always a first step."""
         started, step, share = time.monotonic(), 0, 0.0
@@ -27,6 +34,15 @@ class Schedule:
             by_time = (time.monotonic() - started) / self.seconds if self.seconds else 0
             share = max(by_time, step / self.steps if self.steps else 0)
             self.progress(min(share, 1))
+
+
+def stages(progress: Progress, count: int) -> list[Progress]:
+    """One for each of `count` equal parts of a run."""
+
+    def report(stage: int, share: float) -> None:
+        progress((stage + share) / count)
+
+    return [functools.partial(report, stage) for stage in range(count)]
 
 
 def training_device() -> torch.device:

@@ -60,7 +60,7 @@ def train(
     rng = np.random.default_rng(options.seed)
     geometry, exposure = geometry_of(scans, options), measure_exposure(scan.pixels for scan in scans)
     processing = _processing(options, geometry)
-    seen = set(start.metadata.trained_on if start else ())
+    seen = set(start.metadata.trained_on if start else ()).union(*{labelled.sources for labelled in defective})
     learnt, held_out = hold_out(rng, scans, seen)
     _log.info("Learning from %d good scans, and holding out %d to set the threshold", len(learnt), len(held_out))
     material = Material([scan.pixels for scan in learnt], defective, geometry, options.min_defect_px)
@@ -115,5 +115,5 @@ def _fit(
             material, Schedule(seconds, options.steps or paper_recipe.STEPS, progress), rng, start
         )
     assert not isinstance(start, Paper)
-    seconds, steps = (seconds, options.steps) if seconds or options.steps else (_LEAN_SECONDS, lean_recipe.STEPS)
-    return lean_recipe.train_lean(material, Schedule(seconds, steps, progress), rng, start)
+    schedule = Schedule.chosen(options.minutes, options.steps, Schedule(_LEAN_SECONDS, lean_recipe.STEPS, progress))
+    return lean_recipe.train_lean(material, schedule, rng, start)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flawline.mask import Bools
+from flawline.metadata import Geometry
 from flawline.scan import Floats
 from flawline_engine.graph import BORDER_PX, MULTIPLE_PX
 from flawline_training.material import Material
@@ -94,14 +95,17 @@ class WindowSampler:
             scan = material.good[int(rng.integers(len(material.good)))]
             centre = rng.integers(scan.shape)
 
-        lines, width = scan.shape
-        rows = np.arange(*self._span(centre[0], lines, wraps=material.geometry.full_turn)) % lines
+        (lines, width), geometry = scan.shape, material.geometry
+        if not geometry.admits(lines, width):
+            # A patch has neither the scan's seam nor its bands.
+            geometry = Geometry(geometry.width, geometry.lines)
+        rows = np.arange(*self._span(centre[0], lines, wraps=geometry.full_turn)) % lines
         columns = slice(*self._span(centre[1], width, wraps=False))
         # Windows are mirrored but never turned by 90°: surfaces have a grain.
         rows, mirror = rows[:: -1 if rng.random() < 0.5 else 1], np.s_[:, :: -1 if rng.random() < 0.5 else 1]
         pixels = scan[rows, columns][mirror].astype(np.float32)
         label = np.zeros(pixels.shape, bool) if mask is None else mask[rows, columns][mirror]
-        judged = material.geometry.judged(lines, width, rows, columns)[mirror]
+        judged = geometry.judged(lines, width, rows, columns)[mirror]
         if mask is None and judged.all():
             pixels = self._simulator.vary(pixels)
         pixels *= log_uniform(rng, _GAIN[0], min(_GAIN[1], max(1, _SATURATED / (float(pixels.mean()) + 1))))

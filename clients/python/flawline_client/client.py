@@ -4,20 +4,24 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self, TypeVar
 
 import grpc
+import numpy as np
 
 from flawline import wire
+from flawline.classification import Classification, ClassifierInfo
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.result import ModelInfo, Result, Section
 from flawline.scan import DEFAULT_ADDRESS, MAX_PIXELS, RawPixels, Strip, format_of
 from flawline.tls import Tls
 from flawline.v1 import inspection_pb2 as pb
+from flawline_client.batches import batches_of
 from flawline_client.connection import Connection
 from flawline_client.lane import explain
 
+T = TypeVar("T")
 _STRIP_BYTES = 2**20
 """Larger blocks are split, so that copying, sending and inspecting overlap."""
 _SERVER_FAULTS = Cause.CONNECTION, Cause.OVERLOADED, Cause.ENGINE_FAILURE
@@ -133,16 +137,24 @@ class Client:
         finally:
             call.cancel()
 
+    def classify(
+        self, patches: Iterable[RawPixels], *, bgr: bool = False, bits: int | None = None
+    ) -> list[Classification]:
+        """One answer for each patch, of any number and sizes. A bad patch or a lost server is its `error`."""
+        if isinstance(patches, np.ndarray) and (patches.ndim < 3 or patches.shape[2:] == (3,)):
+            raise FlawlineError(f"expected several patches, got one of shape {patches.shape}: put it in a list")
+        found = list[Classification]()
+        for batch in batches_of(patches, bgr, bits):
+            answers = iter(self._classify([entry for entry in batch if isinstance(entry, bytes)]))
+            found += [next(answers) if isinstance(entry, bytes) else entry for entry in batch]
+        return found
+
     def models(self) -> list[ModelInfo]:
-        problems = []
-        for connection in self._connections:
-            try:
-                response = connection.stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout_s)
-                return [wire.decode_model(model) for model in response.models]
-            except grpc.RpcError as error:
-                problems.append(explain(connection.address, error))
-                self._give_up_on(connection, reconnect=True)
-        raise FlawlineError("; ".join(problems))
+        """The segmenters."""
+        return [wire.decode_model(model) for model in self._list().models]
+
+    def classifiers(self) -> list[ClassifierInfo]:
+        return [wire.decode_classifier(classifier) for classifier in self._list().classifiers]
 
     def close(self) -> None:
         for connection in self._connections:
@@ -153,6 +165,31 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _list(self) -> pb.ListModelsResponse:
+        return self._call(lambda to: to.stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout_s))
+
+    def _classify(self, patches: list[bytes]) -> list[Classification]:
+        if not patches:
+            return []
+        request = b"".join([*patches, pb.ClassifyRequest(model=self._header.model).SerializeToString()])
+        try:
+            return wire.decode_classifications(self._call(lambda to: to.classify(request, timeout=self._timeout_s)))
+        except FlawlineError as error:
+            return [Classification(error=str(error))] * len(patches)
+
+    def _call(self, call: Callable[[Connection], T]) -> T:
+        """The first server's answer, for a call that has one."""
+        problems = []
+        for connection in self._connections:
+            try:
+                return call(connection)
+            except grpc.RpcError as error:
+                problems.append(explain(connection.address, error))
+                # Parts stay with a server that has only refused a batch.
+                if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+                    self._give_up_on(connection, reconnect=True)
+        raise FlawlineError("; ".join(problems))
 
     def _messages(
         self, strips: Iterable[RawPixels], part_id: str, bgr: bool, bits: int | None

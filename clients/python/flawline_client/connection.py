@@ -45,6 +45,9 @@ class Connection:
         self.inspect_web: grpc.StreamStreamMultiCallable[bytes, pb.InspectWebResponse] = self.channel.stream_stream(
             f"/{wire.SERVICE}/InspectWeb", response_deserializer=pb.InspectWebResponse.FromString
         )
+        self.classify: grpc.UnaryUnaryMultiCallable[bytes, pb.ClassifyResponse] = self.channel.unary_unary(
+            f"/{wire.SERVICE}/Classify", response_deserializer=pb.ClassifyResponse.FromString
+        )
         self._idle: deque[Lane] = deque()
         weakref.finalize(self, _close_all, self._idle)
 

@@ -1,59 +1,39 @@
 """The contract that every backend keeps."""
 
-import math
 import queue
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from flawline.errors import EngineError
-from flawline.scan import Floats, Pixels
-from flawline_engine.graph import HEAT, MASK, OK, SCORE
-
 T = TypeVar("T")
+Shape = tuple[int, ...]
+Tensors = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Outputs:
-    """What the graph returned for one scan. The caller owns the arrays."""
+class Sizes:
+    """The shapes that a graph's `pixels` may have, and those of its outputs for each."""
 
-    ok: bool
-    score: float
-    mask: NDArray[np.uint8]
-    """(lines, width / 8): `np.packbits` along each line. Empty if the graph has no mask."""
-    heat: Floats
-    """(lines / 8, width / 8)"""
-
-    @classmethod
-    def copied_from(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        mask = arrays[MASK].copy() if MASK in arrays else np.zeros((0, 0), np.uint8)
-        return cls(bool(arrays[OK][0]), float(arrays[SCORE][0]), mask, arrays[HEAT].copy())
-
-    def checked(self, threshold: float) -> Self:
-        """The verdict, the score and the heat map are three views of one answer. A failing engine splits them."""
-        peak = float(self.heat.max())
-        if not math.isfinite(self.score) or not math.isfinite(peak):
-            raise EngineError("the engine returned a score that is not a number")
-        if self.ok != (self.score <= np.float32(threshold)) or peak != self.score:
-            raise EngineError(f"the engine contradicts itself: ok={self.ok}, score {self.score}, highest cell {peak}")
-        return self
+    smallest: Shape
+    typical: Shape
+    largest: Shape
+    outputs: Callable[[Shape], Mapping[str, Shape]] = field(repr=False)
 
 
-class Engine(Protocol):
-    """One compiled graph. Every failure is an EngineError."""
+class Runner(Protocol):
+    """One compiled graph, a segmenter's or a classifier's. Every failure is an EngineError."""
 
     device: str
     precision: str
 
-    def run(self, pixels: Pixels, threshold: float) -> Outputs:
-        """`pixels` is (lines, width), in any memory layout. Any number of threads may call."""
+    def run(self, inputs: Tensors) -> Tensors:
+        """The inputs are contiguous, and the caller owns the outputs. Any number of threads may call."""
 
-    def prepare(self, shape: tuple[int, int]) -> None:
-        """Many scans of this shape will come. It changes the time that they take, and nothing else."""
+    def prepare(self, shape: Shape) -> None:
+        """Many `pixels` of this shape will come. It changes the time that they take, and nothing else."""
 
     def close(self) -> None:
         """Release everything. No `run` may be in progress."""

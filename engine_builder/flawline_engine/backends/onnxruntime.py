@@ -1,20 +1,16 @@
 """ONNX Runtime, in FP16 on CUDA or in FP32 on the CPU."""
 
-import numpy as np
 import onnx
 import onnxruntime as ort
 
 from flawline.errors import EngineError
-from flawline.scan import Pixels
-from flawline_engine.backends.base import Outputs
-from flawline_engine.builder import floats
-from flawline_engine.graph import PIXELS, THRESHOLD
+from flawline_engine.backends.base import Shape, Tensors
 from flawline_engine.precision import to_fp16
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
-class OnnxRuntimeEngine:
+class OnnxRuntimeRunner:
     def __init__(self, graph: onnx.ModelProto, *, cuda: bool) -> None:
         if cuda and _CUDA not in ort.get_available_providers():
             raise EngineError("onnxruntime-gpu is not installed: install Flawline with its `gpu` extra")
@@ -36,9 +32,7 @@ class OnnxRuntimeEngine:
         if self._session.get_providers()[0] != provider:
             raise EngineError("ONNX Runtime could not start CUDA: it needs an NVIDIA GPU and a CUDA 13 driver")
 
-    def run(self, pixels: Pixels, threshold: float) -> Outputs:
-        # A binding holds only addresses, so the arrays need names that outlive the run.
-        inputs = {PIXELS: np.ascontiguousarray(pixels)[:, :, None], THRESHOLD: floats([threshold])}
+    def run(self, inputs: Tensors) -> Tensors:
         try:
             binding = self._session.io_binding()
             for name, array in inputs.items():
@@ -46,11 +40,11 @@ class OnnxRuntimeEngine:
             for name in self._outputs:
                 binding.bind_output(name, self.device.lower())
             self._session.run_with_iobinding(binding)
-            return Outputs.copied_from(dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True)))
+            return dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True))
         except Exception as error:
             raise EngineError(f"ONNX Runtime failed: {error}") from error
 
-    def prepare(self, shape: tuple[int, int]) -> None:
+    def prepare(self, shape: Shape) -> None:
         """The session adapts in its first run at a shape."""
 
     def close(self) -> None:

@@ -2,24 +2,21 @@
 
 import threading
 
-import numpy as np
 import onnx
 import openvino as ov
 
 from flawline.errors import EngineError
-from flawline.scan import Pixels
-from flawline_engine.backends.base import Outputs, Pool
-from flawline_engine.builder import floats
-from flawline_engine.graph import PIXELS, THRESHOLD
+from flawline_engine.backends.base import Pool, Shape, Tensors
+from flawline_engine.graph import PIXELS
 from flawline_engine.precision import to_bf16
 
 
-class OpenVinoEngine:
+class OpenVinoRunner:
     """A prepared shape gets code of its own, which is a quarter faster than the code that all others share."""
 
     def __init__(self, graph: onnx.ModelProto, *, force_f32: bool) -> None:
         self._outputs = [output.name for output in graph.graph.output]
-        self._requests: dict[tuple[int, ...] | None, Pool[ov.InferRequest]] = {}
+        self._requests: dict[Shape | None, Pool[ov.InferRequest]] = {}
         self._compiling = threading.Lock()
         try:
             self._core = ov.Core()
@@ -34,29 +31,28 @@ class OpenVinoEngine:
         self._data = (to_bf16(graph) if typed else graph).SerializeToString()
         self._hint = "dynamic" if typed else self.precision
 
-    def run(self, pixels: Pixels, threshold: float) -> Outputs:
+    def run(self, inputs: Tensors) -> Tensors:
         try:
-            with (self._requests.get(pixels.shape) or self._pool(None)).borrow() as request:
-                inputs = {PIXELS: np.ascontiguousarray(pixels)[:, :, None], THRESHOLD: floats([threshold])}
+            with (self._requests.get(inputs[PIXELS].shape) or self._pool(None)).borrow() as request:
                 arrays = request.infer(inputs, share_inputs=True, share_outputs=True)
-                return Outputs.copied_from({name: arrays[name] for name in self._outputs})
+                return {name: arrays[name].copy() for name in self._outputs}
         except RuntimeError as error:
             raise EngineError(f"OpenVINO failed: {error}") from error
 
-    def prepare(self, shape: tuple[int, int]) -> None:
+    def prepare(self, shape: Shape) -> None:
         self._pool(shape)
 
     def close(self) -> None:
         self._requests.clear()
 
-    def _pool(self, shape: tuple[int, int] | None) -> "Pool[ov.InferRequest]":
+    def _pool(self, shape: Shape | None) -> "Pool[ov.InferRequest]":
         with self._compiling:
             if shape not in self._requests:
                 options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self._hint}
                 try:
                     model = self._core.read_model(self._data)
                     if shape:
-                        model.reshape({PIXELS: [*shape, 1]})
+                        model.reshape({PIXELS: list(shape)})
                     self._requests[shape] = Pool(self._core.compile_model(model, "CPU", options).create_infer_request)
                 except RuntimeError as error:
                     raise EngineError(f"OpenVINO cannot compile the graph: {error}") from error

@@ -6,7 +6,8 @@ import onnxruntime
 import pytest
 
 from flawline.errors import EngineError
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
+from flawline_engine.engine import open_engine
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,9 @@ import pytest
 from flawline.errors import EngineError
 from flawline.mask import iou
 from flawline.scan import PixelFormat, Strip
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
+from flawline_engine.classifier import CONFIDENCE_TOLERANCE, Classifier
+from flawline_engine.engine import open_engine
 from flawline_engine.graph import specialise
 from flawline_engine.inspector import Inspector
 from flawline_engine.self_test import SCORE_TOLERANCE, unpack_mask
@@ -97,6 +99,8 @@ def test_a_graph_without_the_outline_gives_the_same_heat(backend, demo, engine, 
 def test_a_failure_is_an_engine_error_and_the_next_run_works(engine, crop):
     with pytest.raises(EngineError):
         engine.run(np.zeros((0, 0), np.uint8), 0.6)
+    with pytest.raises(EngineError):
+        engine.runner.run({"pixels": np.zeros((200, 200, 2), np.uint8), "threshold": np.ones(1, np.float32)})
     assert engine.run(crop, 0.6).ok
 
 
@@ -110,6 +114,18 @@ def test_full_scans_and_webs_agree_with_the_default_backend(backend, demo, inspe
         web = Web(other, "web")
         sections = [*web.add(Strip(0, PixelFormat.MONO8, with_blot(good[:900], 500, 700)[0])), web.end()]
         assert [round(d.y + d.height / 2, -1) for section in sections for d in section.result.defects] == [500]
+
+
+def test_a_classifier_agrees_with_fp32_singly_in_batches_and_from_several_threads(backend, kinds, patches):
+    batch = [*patches.values()] * 5
+    with Classifier.open(kinds, backend) as other, Classifier.open(kinds, Backend.OPENVINO_F32) as exact:
+        expected = exact.classify(batch)
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(other.classify, [batch[:count] for count in (1, 8, 11, 20) * 3]))
+    assert [found.label for found in expected] == [*patches] * 5
+    for answer in answers:
+        for found, wanted in zip(answer, expected, strict=False):
+            assert found.confidences == pytest.approx(wanted.confidences, abs=CONFIDENCE_TOLERANCE)
 
 
 @pytest.mark.parametrize("backend", [Backend.OPENVINO, *ON_A_GPU])

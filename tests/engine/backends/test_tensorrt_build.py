@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,19 @@ from onnx.reference import ReferenceEvaluator
 from flawline.errors import EngineError
 from flawline.mask import iou
 from flawline.metadata import Band
-from flawline_engine.backends.tensorrt.build import BuildOptions, build_plan
+from flawline.patches import fit_patch
+from flawline_engine.backends.tensorrt.build import build_plan
 from flawline_engine.builder import floats
+from flawline_engine.classifier import batch_sizes
+from flawline_engine.classifier_graph import specialise_classifier
+from flawline_engine.engine import scan_sizes
 from flawline_engine.graph import NETWORK, Processing, assemble, network_of, specialise
 from flawline_engine.precision import to_fp16
 from flawline_engine.segmenter import whole_scan_graph
 from flawline_engine.self_test import SCORE_TOLERANCE
+from flawline_training.classifiers.export import export
+from flawline_training.classifiers.networks import Network, convolutions
+from flawline_training.classifiers.options import Architecture
 from scenes import with_blot
 
 FORBIDDEN = {"If", "Loop", "NonZero", "Unique", "Compress", "SpaceToDepth", "BitShift", "BitwiseAnd", "BitwiseOr"}
@@ -77,7 +85,18 @@ def test_the_rules_catch_a_graph_that_was_not_prepared(demo):
 
 
 def test_the_real_builder_builds_the_full_size_graph(rtx, fp16, demo):
-    assert len(build_plan(rtx, fp16.SerializeToString(), BuildOptions.covering(demo.metadata.geometry))) > 100_000
+    assert len(build_plan(rtx, fp16.SerializeToString(), scan_sizes(demo.metadata.geometry))) > 100_000
+
+
+@pytest.mark.parametrize("architecture", list(Architecture))
+def test_the_real_builder_builds_each_classifier_in_fp16_and_its_file_as_it_is(rtx, architecture, patches):
+    network = Network(*convolutions(architecture), 4).eval()
+    whole, _ = export(network, [fit_patch(patch) for patch in patches.values()])
+    fp16 = to_fp16(specialise_classifier(whole))
+    assert list(broken_rules(fp16)) == []
+    assert len(build_plan(rtx, fp16.SerializeToString(), batch_sizes(4))) > 100_000
+    any_size = replace(batch_sizes(4), smallest=(1, 8, 8, 1), largest=(8, 999, 999, 3))
+    assert len(build_plan(rtx, whole.SerializeToString(), any_size)) > 100_000
 
 
 def test_the_real_builder_gives_its_reason_for_refusing(rtx, graph, demo):
@@ -87,7 +106,7 @@ def test_the_real_builder_gives_its_reason_for_refusing(rtx, graph, demo):
         if target.name == name:
             target.CopyFrom(source)
     with pytest.raises(EngineError, match=r"could not (parse|build)"):
-        build_plan(rtx, mixed.SerializeToString(), BuildOptions.covering(demo.metadata.geometry))
+        build_plan(rtx, mixed.SerializeToString(), scan_sizes(demo.metadata.geometry))
 
 
 @pytest.mark.parametrize("name", ["demo", "paper"])

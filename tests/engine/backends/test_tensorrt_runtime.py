@@ -9,7 +9,9 @@ import pytest
 
 from flawline.errors import EngineError
 from flawline.metadata import Extent
-from flawline_engine.backends import Backend, open_engine
+from flawline_engine.backends import Backend
+from flawline_engine.classifier import Classifier
+from flawline_engine.engine import open_engine
 from flawline_engine.inspector import Inspector
 from scenes import with_blot
 
@@ -67,6 +69,15 @@ def test_an_execution_that_does_nothing_does_not_repeat_the_last_pass(gpu, start
         gpu.silent = True
         with pytest.raises(EngineError, match="not a number"):
             engine.run(defective, 0.6).checked(0.6)
+
+
+def test_a_silent_classifier_repeats_no_earlier_answer_and_leaks_nothing(gpu, kinds, patches):
+    with Classifier.open(kinds, Backend.TENSORRT) as classifier:
+        assert classifier.classify([patches["dent"]])[0].label == "dent"
+        gpu.silent = True
+        with pytest.raises(EngineError, match="not a number"):
+            classifier.classify([patches["crack"]])
+    assert (gpu.live, gpu.misuse) == ({}, [])
 
 
 def test_a_silent_engine_fails_its_self_test_and_auto_moves_on(gpu, demo, caplog):

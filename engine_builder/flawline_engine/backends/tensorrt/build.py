@@ -1,32 +1,16 @@
 """Compiling an ONNX graph to a TensorRT plan."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from flawline.errors import EngineError
-from flawline.metadata import Geometry
+from flawline_engine.backends.base import Sizes
 from flawline_engine.backends.tensorrt.library import checked, logger
 from flawline_engine.graph import PIXELS
 
-Shape = tuple[int, int, int]
+OPTIMISATION_LEVEL = 3
 
 
-@dataclass(frozen=True)
-class BuildOptions:
-    """Everything but the graph that shapes a plan. The shapes are (lines, width, 1)."""
-
-    smallest: Shape
-    typical: Shape
-    largest: Shape
-    optimisation_level: int = 3
-
-    @classmethod
-    def covering(cls, geometry: Geometry) -> Self:
-        lines, width = geometry.lines, geometry.width
-        return cls((lines.min, width.min, 1), (lines.typical, width.typical, 1), (lines.max, width.max, 1))
-
-
-def build_plan(trt: Any, graph: bytes, options: BuildOptions) -> bytes:
+def build_plan(trt: Any, graph: bytes, sizes: Sizes) -> bytes:
     """`graph` carries its own precision."""
     try:
         builder = trt.Builder(logger(trt))
@@ -41,8 +25,8 @@ def build_plan(trt: Any, graph: bytes, options: BuildOptions) -> bytes:
         reasons = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise EngineError(f"TensorRT could not parse the graph: {reasons}")
     profile = checked(builder.create_optimization_profile(), "create a profile")
-    profile.set_shape(PIXELS, options.smallest, options.typical, options.largest)
+    profile.set_shape(PIXELS, sizes.smallest, sizes.typical, sizes.largest)
     config = checked(builder.create_builder_config(), "create a build configuration")
-    config.builder_optimization_level = options.optimisation_level
-    checked(config.add_optimization_profile(profile) >= 0, f"accept the sizes of {options}")
+    config.builder_optimization_level = OPTIMISATION_LEVEL
+    checked(config.add_optimization_profile(profile) >= 0, f"accept {sizes}")
     return bytes(checked(builder.build_serialized_network(network, config), "build the engine"))

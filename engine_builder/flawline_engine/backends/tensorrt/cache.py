@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import platformdirs
 
 from flawline.atomic import write_atomically
-from flawline_engine.backends.tensorrt.build import BuildOptions
+from flawline_engine.backends.base import Sizes
+from flawline_engine.backends.tensorrt.build import OPTIMISATION_LEVEL
 from flawline_engine.backends.tensorrt.library import checked
 
 T = TypeVar("T")
@@ -19,9 +20,10 @@ _log = logging.getLogger(__name__)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def entry_path(trt: Any, gpu: str, graph: bytes, options: BuildOptions) -> Path:
+def entry_path(trt: Any, gpu: str, graph: bytes, sizes: Sizes) -> Path:
     """The graph holds no threshold, so a recalibrated model finds its old plan."""
-    conditions = repr((trt.__name__, trt.__version__, platform.system(), platform.machine(), gpu, options))
+    machine = platform.system(), platform.machine(), gpu
+    conditions = repr((trt.__name__, trt.__version__, machine, sizes, OPTIMISATION_LEVEL))
     folder = os.environ.get("FLAWLINE_CACHE") or platformdirs.user_cache_dir("flawline")
     return Path(folder) / f"{hashlib.sha256(conditions.encode() + graph).hexdigest()}.plan"
 

@@ -3,21 +3,19 @@
 import onnx
 
 from flawline.errors import EngineError
-from flawline.metadata import Geometry
-from flawline.scan import Pixels
-from flawline_engine.backends.base import Outputs, Pool
+from flawline_engine.backends.base import Pool, Shape, Sizes, Tensors
 from flawline_engine.backends.tensorrt import cache, cuda, library
-from flawline_engine.backends.tensorrt.build import BuildOptions, build_plan
+from flawline_engine.backends.tensorrt.build import build_plan
 from flawline_engine.backends.tensorrt.context import Context
 from flawline_engine.precision import to_fp16
 
 
-class TensorRtEngine:
-    def __init__(self, graph: onnx.ModelProto, geometry: Geometry) -> None:
+class TensorRtRunner:
+    def __init__(self, graph: onnx.ModelProto, sizes: Sizes) -> None:
         gpu = cuda.describe_gpu()
         trt = library.load()
         self.device, self.precision = f"{gpu}, {trt.__name__} {trt.__version__}", "fp16"
-        data, options = to_fp16(graph).SerializeToString(), BuildOptions.covering(geometry)
+        data = to_fp16(graph).SerializeToString()
         cuda.call("cudaSetDevice", cuda.DEVICE)
         try:
             self._runtime = trt.Runtime(library.logger(trt))
@@ -25,20 +23,19 @@ class TensorRtEngine:
         except TypeError as error:
             raise EngineError("TensorRT could not create a runtime") from error
         self._engine = cache.load_or_build(
-            cache.entry_path(trt, gpu, data, options),
+            cache.entry_path(trt, gpu, data, sizes),
             self._runtime.deserialize_cuda_engine,
-            lambda: build_plan(trt, data, options),
+            lambda: build_plan(trt, data, sizes),
         )
-        outputs = [output.name for output in graph.graph.output]
-        self._contexts = Pool(lambda: Context(self._create_context, outputs, options.largest), Context.close)
+        self._contexts = Pool(lambda: Context(self._create_context, graph.graph, sizes), Context.close)
 
-    def run(self, pixels: Pixels, threshold: float) -> Outputs:
+    def run(self, inputs: Tensors) -> Tensors:
         # The current device belongs to the thread.
         cuda.call("cudaSetDevice", cuda.DEVICE)
         with self._contexts.borrow() as context:
-            return context.run(pixels[:, :, None], threshold)
+            return context.run(inputs)
 
-    def prepare(self, shape: tuple[int, int]) -> None:
+    def prepare(self, shape: Shape) -> None:
         """The plan is already tuned for the typical shape."""
 
     def close(self) -> None:

@@ -1,0 +1,1 @@
+"""`make classifiers`: the tables in docs/classifier-figures.md."""

@@ -1,0 +1,157 @@
+"""The commands that make classifiers and their data."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flawline.errors import FlawlineError
+from flawline_cli.arguments import BitsOption, JsonOption, ModelArgument, OutOption, ReportOption, Seed, check_writable
+from flawline_cli.classifier_scores import collect_examples, show_scores
+from flawline_cli.terminal import printable, progress_bar
+from flawline_training.augmentation.options import Method, Size
+from flawline_training.augmentation.options import Options as GeneratorOptions
+from flawline_training.classifiers.options import Architecture, Augmentation, Options, Recipe
+
+if TYPE_CHECKING:
+    from flawline_training.classifiers.examples import Collection
+
+Folders = Annotated[
+    list[Path], typer.Argument(metavar="DIR...", help="Each with a folder for each class.", show_default=False)
+]
+Contiguous = Annotated[
+    bool, typer.Option("--contiguous", help="Keep neighbouring files on one side of a split: they may overlap.")
+]
+
+
+def train_classifier(
+    folders: Folders,
+    out: OutOption,
+    architecture: Annotated[Architecture, typer.Option(help="The network.")] = Architecture.SURFNET,
+    recipe: Annotated[Recipe, typer.Option(help="The optimiser and its schedule.")] = Recipe.TUNED,
+    augment: Annotated[Augmentation, typer.Option(help="How the patches are varied.")] = Augmentation.CLASSICAL,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=2, help="Cross-validate, and then learn from all.", show_default="hold out a fifth"),
+    ] = None,
+    contiguous: Contiguous = False,
+    report: ReportOption = None,
+    as_json: JsonOption = False,
+    minutes: Annotated[float | None, typer.Option(help="Train each network for this long.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Train each network for this many batches.")] = None,
+    min_confidence: Annotated[float, typer.Option(help='Under this, a patch is "unknown".')] = Options.min_confidence,
+    seed: Seed = 0,
+    bits: BitsOption = None,
+) -> None:
+    """Learn to name defects from a folder for each class, test the classifier, and write it as one ONNX file."""
+    options = Options(architecture, recipe, augment, minutes, steps, seed, min_confidence, bits)
+    check_writable(out, report)
+    import torch  # noqa: F401 - if it is missing, its extra is the one to name
+
+    from flawline_training.classifiers import train
+    from flawline_training.classifiers.folds import Split, hold_out, make_folds
+    from flawline_training.schedule import stages
+
+    collection = collect_examples(folders, bits)
+    _check_classes(collection)
+    examples, seen = collection.examples, collection.seen
+    order = "contiguous" if contiguous else "random"
+    if folds:
+        splits = [*make_folds(examples, folds, seed, contiguous=contiguous), Split(examples, [])]
+        method = f"{folds}-fold cross-validation, with {order} folds. The file has then learnt from every patch."
+    else:
+        splits = [hold_out(examples, seed, contiguous=contiguous, seen=seen)]
+        method = f"Learnt from {len(splits[0].learnt)} patches, and tested on a {order} {len(splits[0].tested)} others."
+    outcomes = []
+    # Every fold would repeat which backend it runs on.
+    logging.getLogger("flawline_engine").setLevel(logging.WARNING)
+    with progress_bar("Training") as progress:
+        for split, stage in zip(splits, stages(progress, len(splits)), strict=True):
+            model, tested = train.train_and_test(out.stem, split, options, seen, stage)
+            outcomes += [tested] if tested else []
+    model.save(out)
+    if not outcomes:
+        method = "Nothing was tested, because no real image is new to the generators."
+    show_scores(model, f"{out.stem}: {architecture}", method, outcomes, collection.dropped, report, as_json)
+    typer.echo(f"Wrote {out}", err=as_json)
+
+
+def _check_classes(collection: "Collection") -> None:
+    counts = Counter(example.label for example in collection.examples)
+    listed = ", ".join(f"{label} {count}" for label, count in sorted(counts.items()))
+    if len(counts) < 2:
+        raise FlawlineError(f"a classifier needs usable images of two or more classes, got {listed or 'none'}")
+    typer.echo(
+        printable(f"Balancing {len(counts)} classes, so that each is shown as often. Patches: {listed}"), err=True
+    )
+
+
+def attach(
+    model: ModelArgument,
+    classifier: Annotated[str, typer.Argument(help="A file that `train-classifier` wrote.", show_default=False)],
+    out: OutOption,
+) -> None:
+    """Write a segmenter with a classifier inside it, which names the defects of each rejected part."""
+    from flawline_engine.classifier import Classifier
+    from flawline_engine.model import ClassifierModel, Model
+
+    check_writable(out)
+    segmenter, attached = Model.load(model), ClassifierModel.load(classifier)
+    Classifier.open(attached).close()
+    segmenter.with_classifier(attached).save(out)
+    print(printable(f"Wrote {out}, with the kinds {', '.join(attached.metadata.labels)}"))
+
+
+def augment(
+    folders: Folders,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.", show_default=False)],
+    method: Annotated[
+        list[Method] | None, typer.Option(help="Repeatable.", show_default="all, and pix2pix only with masks")
+    ] = None,
+    count: Annotated[int, typer.Option(max=5000, help="Images for each class and method.")] = GeneratorOptions.count,
+    other: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Good images of a second surface, for CycleGAN to translate to and from."),
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Your own labels for pix2pix, as KIND/NAME.png, white on black.")
+    ] = None,
+    size: Annotated[Size, typer.Option(help="Of the generators. The paper's need a GPU.")] = Size.SMALL,
+    minutes: Annotated[float | None, typer.Option(help="Train each generator for this long.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Train each generator for this many batches.")] = None,
+    contiguous: Contiguous = False,
+    seed: Seed = 0,
+    bits: BitsOption = None,
+) -> None:
+    """Generate more images of each class, for `train-classifier` and `train --defects`."""
+    from dataclasses import replace
+
+    from flawline.images import check_new_folder
+
+    options = GeneratorOptions(tuple(dict.fromkeys(method or ())), count, size, minutes, steps, seed)
+    check_new_folder(out)
+    import torch  # noqa: F401 - if it is missing, its extra is the one to name
+
+    from flawline_training.augmentation import folders as files
+    from flawline_training.augmentation.generate import generate
+    from flawline_training.classifiers.folds import hold_out
+    from flawline_training.dataset import good_scans
+
+    check_writable(out / files.AB_KEY)
+    real = [example for example in collect_examples(folders, bits, size.side_px).examples if not example.generated]
+    if not real:
+        raise FlawlineError("there are no usable real images to generate from")
+    split, scans = hold_out(real, seed, contiguous=contiguous), good_scans(other, bits) if other else []
+    options = replace(options, methods=options.methods or tuple(Method.possible(split.learnt)))
+    for name, given, needed in (("--other", other, Method.CYCLEGAN), ("--labels", labels, Method.PIX2PIX)):
+        if given and method and needed not in method:
+            raise FlawlineError(f"{name} is for --method {needed}")
+    drawn = files.read_labels(labels, size.side_px) if labels else None
+    with progress_bar("Generating") as progress:
+        made = list(generate(split.learnt, options, files.surface_patches(scans, size.side_px, seed), drawn, progress))
+    files.write_output(out, made, split, (scan.fingerprint for scan in scans), seed)
+    print(f"Wrote {len(made)} images to {out}, by {', '.join(options.methods)}.")
+    print(f"The generators saw {len(split.learnt)} real patches. The other {len(split.tested)} are left for testing.")
+    print(f"Look at {out / files.CONTACT_SHEET}. For a blind test, {files.AB_SHEET} has its key in {files.AB_KEY}.")

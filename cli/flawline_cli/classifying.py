@@ -1,0 +1,106 @@
+"""The command that names patches."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flawline.classification import Classification
+from flawline.errors import FlawlineError, PartError
+from flawline.scan import Pixels, to_grey
+from flawline.tls import Tls
+from flawline_cli.arguments import (
+    BackendOption,
+    BitsOption,
+    JsonOption,
+    PathsArgument,
+    TlsCaOption,
+    TlsCertOption,
+    TlsKeyOption,
+    image_files,
+)
+from flawline_cli.terminal import printable
+from flawline_engine.backends import Backend
+
+_BATCH = 64
+
+
+def classify(
+    paths: PathsArgument,
+    model: Annotated[
+        str | None, typer.Option(help="A classifier, or a model with one attached. With --server: its name there.")
+    ] = None,
+    server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Send the patches to this server.")] = None,
+    as_json: JsonOption = False,
+    backend: BackendOption = Backend.AUTO,
+    bits: BitsOption = None,
+    tls_ca: TlsCaOption = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
+) -> None:
+    """Name the kind of each patch. Exits with 2 on any error."""
+    from flawline.images import read_ahead
+
+    files, failed = image_files(paths), False
+    with _namer(model, server, backend, Tls.if_any(tls_ca, tls_cert, tls_key)) as (name, remembered):
+        patches = map(_patch, read_ahead([Path(file) for file in files], bits or remembered))
+        for first in range(0, len(files), _BATCH):
+            batch = list(itertools.islice(patches, _BATCH))
+            answers = iter(name([patch for patch in batch if not isinstance(patch, Classification)]))
+            for file, patch in zip(files[first : first + _BATCH], batch, strict=True):
+                found = patch if isinstance(patch, Classification) else next(answers)
+                print(_as_json(file, found) if as_json else _as_text(file, found))
+                failed |= bool(found.error)
+    raise typer.Exit(2 if failed else 0)
+
+
+@contextmanager
+def _namer(
+    model: str | None, server: str | None, backend: Backend, tls: Tls | None
+) -> Iterator[tuple[Callable[[Sequence[Pixels]], list[Classification]], int | None]]:
+    """Yields the function that names a batch, and the bit depth that the classifier remembers."""
+    if server:
+        from flawline_client import Client
+
+        if backend is not Backend.AUTO:
+            raise FlawlineError("the server sets its own --backend")
+        with Client(server, model=model or "", tls=tls) as client:
+            infos = []
+            # Then each file gets its own error.
+            with suppress(FlawlineError):
+                infos = client.classifiers()
+            yield client.classify, next((info.bits for info in infos[::-1] if model in (None, info.name)), None)
+    elif model:
+        from flawline_engine.classifier import Classifier
+        from flawline_engine.model import ClassifierModel
+
+        with Classifier.open(ClassifierModel.load(model), backend) as classifier:
+            yield classifier.classify, classifier.info.bits
+    else:
+        raise FlawlineError("give --model MODEL or --server HOST:PORT")
+
+
+def _patch(reading: Future[Pixels]) -> Pixels | Classification:
+    """Fitted at once, so that a batch of large files takes no more memory than one of small ones."""
+    from flawline.patches import fit_patch
+
+    try:
+        return fit_patch(to_grey(reading.result()))
+    except PartError as error:
+        return Classification(error=str(error))
+
+
+def _as_json(file: str, found: Classification) -> str:
+    return json.dumps({"file": file} | {key: value for key, value in asdict(found).items() if value is not None})
+
+
+def _as_text(file: str, found: Classification) -> str:
+    if found.error:
+        return printable(f"{'ERROR':<16} {'-':>5}  {file}  {found.error}")
+    return printable(f"{found.label:<16} {found.confidence:.3f}  {file}")

@@ -1,0 +1,1 @@
+"""Making more examples from few: classical transforms, pix2pix and CycleGAN."""

@@ -1,0 +1,73 @@
+"""What `flawline augment` reads besides its examples, and the folder that it writes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from flawline.errors import FlawlineError
+from flawline.images import read_scan, write_image
+from flawline.mask import Bools
+from flawline.metadata import MIN_SIDE_PX
+from flawline.patches import PATCH_PX, fit_patch
+from flawline.scan import Pixels
+from flawline_training.augmentation.generate import Made
+from flawline_training.augmentation.sheets import ab_test, contact_sheet
+from flawline_training.classifiers.folds import Split
+from flawline_training.dataset import LOOSE, Case, Scan, cases, read_mask
+from flawline_training.provenance import PREFIX, write_manifest
+
+CONTACT_SHEET, AB_SHEET, AB_KEY = "contact_sheet.png", "ab_sheet.png", "ab_key.txt"
+_WINDOWS = 2000
+
+
+def surface_patches(scans: list[Scan], side: int, seed: int) -> list[Pixels]:
+    """Windows of good scans. An image of up to twice a patch's size is one patch already."""
+    rng, patches = np.random.default_rng(seed), []
+    for scan in scans:
+        if min(scan.pixels.shape) <= 2 * PATCH_PX:
+            patches.append(fit_patch(scan.pixels, side))
+            continue
+        for y, x in rng.integers(np.subtract(scan.pixels.shape, PATCH_PX), size=(1 + _WINDOWS // len(scans), 2)):
+            patches.append(fit_patch(scan.pixels[y : y + PATCH_PX, x : x + PATCH_PX], side))
+    return patches
+
+
+def read_labels(folder: Path, side: int) -> dict[str, list[Bools]]:
+    """From KIND/NAME.png, drawn in white on black."""
+    labels = defaultdict[str, list[Bools]](list)
+    for case in cases(folder, folder):
+        mask = read_mask(Case(case.path, case.kind, case.path), read_scan(case.path, 16).shape)
+        if mask is None or case.kind == LOOSE or not (label := fit_patch(mask * np.uint8(255), side) > 0).any():
+            raise FlawlineError(f"expected {case.path} in the folder of its kind, with a mark in its middle square")
+        labels[case.kind].append(label)
+    if not labels:
+        raise FlawlineError(f"{folder} holds no labels: expected KIND/NAME.png, with no _mask in the name")
+    return labels
+
+
+def write_output(folder: Path, made: list[Made], split: Split, others: Iterable[str], seed: int) -> None:
+    """`others` are the fingerprints of what else the generators saw. The manifest comes first, for a run cut short."""
+    write_manifest(folder, [*(example.fingerprint for example in split.learnt), *others])
+    counts = Counter[tuple[str, str]]()
+    for new in made:
+        example, key = new.example, (new.example.label, new.method)
+        counts[key] += 1
+        stem = folder / example.label / f"{PREFIX}{new.method}_{counts[key]:04d}"
+        # At the scale of its scan, which is the one that a segmenter must learn.
+        side = max(example.side_px, MIN_SIDE_PX)
+        write_image(Path(f"{stem}.png"), _scaled(example.patch, side))
+        if example.mask is not None:
+            cover = _scaled(example.mask * np.uint8(255), side)
+            write_image(Path(f"{stem}_mask.png"), (cover > cover.max() // 2) * np.uint8(255))
+    write_image(folder / CONTACT_SHEET, contact_sheet(made))
+    sheet, answers = ab_test(made, split.tested, np.random.default_rng(seed))
+    write_image(folder / AB_SHEET, sheet)
+    (folder / AB_KEY).write_text(answers, encoding="utf-8")
+
+
+def _scaled(patch: Pixels, side: int) -> Pixels:
+    interpolation = cv2.INTER_CUBIC if side > len(patch) else cv2.INTER_AREA
+    return np.asarray(cv2.resize(patch, (side, side), interpolation=interpolation), np.uint8)

@@ -1,0 +1,54 @@
+"""The paper's cleansing: leaving out the images from which a classifier would learn something false."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+
+from flawline.scan import Pixels
+from flawline_training.dataset import LOOSE, Case
+
+_WHITE, _SATURATED_SHARE, _BLACK, _FLAT = 250, 0.99, 12, 2
+
+
+@dataclass(frozen=True)
+class Dropped:
+    path: str
+    reason: str
+    """blank, saturated, duplicate, disputed, unreadable or unsorted."""
+    detail: str
+
+
+class Cleanser:
+    def __init__(self) -> None:
+        self.dropped: list[Dropped] = []
+        self.disputed: set[str] = set()
+        """Fingerprints of images that were admitted, and then found in another class too."""
+        self._first: dict[str, Case] = {}
+
+    def admits(self, case: Case, grey: Pixels, fingerprint: str) -> bool:
+        if fault := ("unsorted", "it is in no class's folder") if case.kind == LOOSE else _fault(grey):
+            self.drop(case.path, *fault)
+            return False
+        first = self._first.setdefault(fingerprint, case)
+        if first.kind != case.kind:
+            if fingerprint not in self.disputed:
+                self.drop(first.path, "disputed", f"the same image is {case.path}")
+            self.disputed.add(fingerprint)
+            self.drop(case.path, "disputed", f"the same image is {first.path}")
+        elif first is not case:
+            self.drop(case.path, "duplicate", f"it is a copy of {first.path}")
+        return first is case
+
+    def drop(self, path: Path, reason: str, detail: str) -> None:
+        self.dropped.append(Dropped(str(path), reason, detail))
+
+
+def _fault(grey: Pixels) -> tuple[str, str] | None:
+    """One small mark on a white or black surface is a picture of a defect, and stays."""
+    darkest, brightest, _, _ = cv2.minMaxLoc(cv2.blur(grey, (3, 3)))
+    if darkest > 128 and (white := (grey >= _WHITE).mean()) >= _SATURATED_SHARE:
+        return "saturated", f"{white:.0%} of its pixels are white"
+    if brightest <= _BLACK or brightest - darkest <= _FLAT:
+        return "blank", f"its grey levels run from {darkest:.0f} to {brightest:.0f}"
+    return None
