@@ -31,7 +31,9 @@ def train_classifier(
     out: OutOption,
     architecture: Annotated[Architecture, typer.Option(help="The network.")] = Architecture.SURFNET,
     recipe: Annotated[Recipe, typer.Option(help="The optimiser and its schedule.")] = Recipe.TUNED,
-    augment: Annotated[Augmentation, typer.Option(help="How the patches are varied.")] = Augmentation.CLASSICAL,
+    augment: Annotated[
+        Augmentation, typer.Option(help="`auto` is neural for few masked defects and good/, or else classical.")
+    ] = Augmentation.AUTO,
     folds: Annotated[
         int | None,
         typer.Option(min=2, help="Cross-validate, and then learn from all.", show_default="hold out a fifth"),
@@ -39,7 +41,7 @@ def train_classifier(
     contiguous: Contiguous = False,
     report: ReportOption = None,
     as_json: JsonOption = False,
-    minutes: Annotated[float | None, typer.Option(help="Train each network for this long.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Train for this long, in each fold.")] = None,
     steps: Annotated[int | None, typer.Option(help="Train each network for this many batches.")] = None,
     min_confidence: Annotated[float, typer.Option(help='Under this, a patch is "unknown".')] = Options.min_confidence,
     seed: Seed = 0,

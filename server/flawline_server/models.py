@@ -39,6 +39,8 @@ class Models:
         """Those with files of their own."""
         for path in self._paths.values():
             self._serve(load_either(path))
+        if self._classifiers and not all(inspector.model.metadata.classifier for inspector in self.serving.values()):
+            _log.info("A classifier's own file answers patches. To name a segmenter's defects, use `flawline attach`")
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()

@@ -63,6 +63,14 @@ def test_its_output_feeds_train_which_remembers_what_the_generators_saw(flawline
     assert len(labelled_defects(generated)) == 24
 
 
+def test_its_folder_among_the_classes_is_not_a_class(generated, classes, tmp_path):
+    shutil.copytree(classes, tmp_path / "kinds")
+    shutil.copytree(generated, tmp_path / "kinds/more")
+    collection = collect([tmp_path / "kinds"])
+    assert {example.label for example in collection.examples} == {"<i>blot", "good", "scratch é"}
+    assert collection.seen
+
+
 def test_generated_images_without_their_manifest_are_refused(generated, tmp_path):
     shutil.copytree(generated / "good", tmp_path / "good")
     with pytest.raises(FlawlineError, match="keep the folder whole"):

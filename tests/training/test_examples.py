@@ -79,7 +79,10 @@ def test_a_mask_gives_a_patch_for_each_defect_and_good_scans_give_windows_of_the
     write_image(tmp_path / "test/blot/a.png", scan)
     write_image(tmp_path / "ground_truth/blot/a_mask.png", (small | large) * np.uint8(255))
     write_image(tmp_path / "train/good/b.png", good[600:1200, 300:900])
-    first, second, *windows = collect([tmp_path]).examples
+    write_image(tmp_path / "test/blot/forgotten.png", good[1200:1800, 300:900])
+    collection = collect([tmp_path])
+    first, second, *windows = collection.examples
+    assert [image.reason for image in collection.dropped] == ["unmasked"]
     assert (first.side_px, second.side_px, first.item) == (201, 96, second.item)
     assert all(e.mask[64, 64] and e.patch[e.mask].mean() < 0.6 * e.patch[~e.mask].mean() for e in (first, second))
     assert {example.label for example in windows} == {"good"}

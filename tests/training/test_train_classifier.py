@@ -96,6 +96,15 @@ def test_generators_see_the_training_fold_alone(examples, monkeypatch):
     assert {new.method for new in made} == {"pix2pix", "cyclegan"}
 
 
+def test_generators_are_the_default_only_for_few_defects_with_masks_and_good_surface(examples, monkeypatch):
+    asked = []
+    monkeypatch.setattr(train, "generate", lambda real, plan, progress: asked.append(real) or [])
+    few = [example for example in examples if example.label != "<i>blot" or example.item < 5]
+    for chosen in (examples, few, [replace(e, mask=None) for e in few], [e for e in few if e.label != "good"]):
+        train.train_classifier("m", chosen, Options(Architecture.MULTIVIS, steps=1))
+    assert asked == [few]
+
+
 def test_surfnet_has_the_papers_layers_and_the_fast_prelu_is_prelu():
     body, _ = networks.convolutions(Architecture.SURFNET)
     shapes = [(m.kernel_size[0], m.stride[0]) for m in body.modules() if isinstance(m, nn.Conv2d)]

@@ -15,7 +15,7 @@ from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
 from flawline.scan import Pixels, fingerprint, to_grey
 from flawline_training.material import Labelled
 from flawline_training.options import Options
-from flawline_training.provenance import MANIFEST, sources_of
+from flawline_training.provenance import MANIFEST, is_generated, sources_of
 
 LOOSE = "(no folder)"
 """The kind of an image that is in no kind's folder."""
@@ -96,7 +96,8 @@ def cases(folder: Path, root: Path) -> list[Case]:
     masks = {path.with_suffix(""): path for path in find_images(root) if path.stem.endswith(_MASK_SUFFIX)}
     found = []
     for path in _images(folder):
-        folders = path.relative_to(folder).parts[:-1]
+        # Generated images keep their kind, also where their folder was put among the kinds.
+        folders = path.relative_to(folder).parts[-2 if is_generated(path) else 0 : -1]
         # Beside a manifest are the sheets that `flawline augment` drew.
         if path.stem.endswith(_MASK_SUFFIX) or "ground_truth" in folders or path.with_name(MANIFEST).exists():
             continue

@@ -7,7 +7,7 @@ import numpy as np
 from flawline.errors import FlawlineError
 from flawline_training.calibration import MIN_SCANS
 from flawline_training.dataset import Scan
-from flawline_training.items import number_items, pattern_of
+from flawline_training.items import STRICT
 
 _SHARE, _MOST = 0.2, 299
 """299 scans can prove a false-reject rate of 1 %."""
@@ -24,7 +24,7 @@ def hold_out(rng: np.random.Generator, scans: Sequence[Scan], seen: set[str]) ->
             f"the threshold needs at least {MIN_SCANS} scans that no starting model or generator has seen"
         )
     wanted = min(max(MIN_SCANS, round(_SHARE * len(scans)), min(5, len(scans) // 4)), _MOST)
-    parts = number_items([pattern_of(scan.pixels) for scan in scans])
+    parts = STRICT.number_items([STRICT.pattern_of(scan.pixels) for scan in scans])
     sizes = np.bincount(parts)[parts]
     # Whole parts in a random order, and last those too large to hold out whole.
     order = np.lexsort((rng.permutation(len(scans))[parts], sizes > wanted))

@@ -38,7 +38,7 @@ def runs(data: Path) -> Runs:
             found[f"neu.{name}", str(fold)] = functools.partial(_neu_fold, neu, options, contiguous, fold)
     for number in range(NEU_CLASSES):
         found["neu.new-class", str(number)] = functools.partial(_new_class, neu, number)
-    for augmentation in Augmentation:
+    for augmentation in (Augmentation.NONE, Augmentation.CLASSICAL, Augmentation.NEURAL):
         for seed in SEEDS:
             found[f"tiles.{augmentation}", str(seed)] = functools.partial(_few_defects, tiles, augmentation, seed)
     return found

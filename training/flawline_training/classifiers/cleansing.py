@@ -1,12 +1,15 @@
 """The paper's cleansing: leaving out the images from which a classifier would learn something false."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 
+from flawline.classification import GOOD
 from flawline.scan import Pixels
 from flawline_training.dataset import LOOSE, Case
+from flawline_training.provenance import is_generated
 
 _WHITE, _SATURATED_SHARE, _BLACK, _FLAT = 250, 0.99, 12, 2
 
@@ -15,19 +18,22 @@ _WHITE, _SATURATED_SHARE, _BLACK, _FLAT = 250, 0.99, 12, 2
 class Dropped:
     path: str
     reason: str
-    """blank, saturated, duplicate, disputed, unreadable or unsorted."""
+    """blank, saturated, duplicate, disputed, unreadable, unsorted or unmasked."""
     detail: str
 
 
 class Cleanser:
-    def __init__(self) -> None:
+    def __init__(self, cases: Iterable[Case]) -> None:
+        self._masked = {
+            case.path.parent for case in cases if case.mask_path and case.kind != GOOD and not is_generated(case.path)
+        }
         self.dropped: list[Dropped] = []
         self.disputed: set[str] = set()
         """Fingerprints of images that were admitted, and then found in another class too."""
         self._first: dict[str, Case] = {}
 
     def admits(self, case: Case, grey: Pixels, fingerprint: str) -> bool:
-        if fault := ("unsorted", "it is in no class's folder") if case.kind == LOOSE else _fault(grey):
+        if fault := self._misplaced(case) or _fault(grey):
             self.drop(case.path, *fault)
             return False
         first = self._first.setdefault(fingerprint, case)
@@ -42,6 +48,13 @@ class Cleanser:
 
     def drop(self, path: Path, reason: str, detail: str) -> None:
         self.dropped.append(Dropped(str(path), reason, detail))
+
+    def _misplaced(self, case: Case) -> tuple[str, str] | None:
+        if case.kind == LOOSE:
+            return "unsorted", "it is in no class's folder"
+        if not case.mask_path and case.path.parent in self._masked and not is_generated(case.path):
+            return "unmasked", "others in its folder have masks, so it may be a whole scan"
+        return None
 
 
 def _fault(grey: Pixels) -> tuple[str, str] | None:

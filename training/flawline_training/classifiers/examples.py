@@ -21,11 +21,12 @@ from flawline.scan import Pixels, fingerprint, to_grey
 from flawline_engine.second_stage import MAX_NAMED
 from flawline_training.classifiers.cleansing import Cleanser, Dropped
 from flawline_training.dataset import LOOSE, Case, cases, read_mask
-from flawline_training.items import Pattern, number_items, pattern_of
+from flawline_training.items import STRICT, TOLERANT, Pattern
 from flawline_training.matching import join_marks
 from flawline_training.provenance import is_generated, sources_of
 
 MAX_IMAGES, MAX_LABELS, MAX_LABEL_LENGTH = 50_000, 100, 64
+_LIKENESSES = TOLERANT, STRICT
 _GOOD_WINDOWS = 4
 _LARGEST_ITEM = 12
 """More images than this, and over a fifth of their class, share a design or a material, and not an item."""
@@ -61,8 +62,8 @@ class Collection:
 def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_PX) -> Collection:
     """An image with a mask gives a patch for each defect, cut as the second stage cuts it. Any other is one patch."""
     listed = [sorted(cases(folder, folder), key=_order) for folder in folders]
-    _check(list(itertools.chain(*listed)))
-    cleanser, examples, patterns = Cleanser(), list[Example](), dict[str, Pattern]()
+    _check(everything := list(itertools.chain(*listed)))
+    cleanser, examples, patterns = Cleanser(everything), list[Example](), dict[str, list[Pattern]]()
     for source, found in enumerate(listed):
         sides = list[int]()
         for case, reading in zip(found, read_ahead([case.path for case in found], bits), strict=True):
@@ -74,11 +75,11 @@ def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_
                         for window, mask in _windows(case, grey, identity, sides)
                     ]
                     examples += [replace(example, generated=is_generated(case.path)) for example in made]
-                    patterns[identity] = pattern_of(grey)
+                    patterns[identity] = [likeness.pattern_of(grey) for likeness in _LIKENESSES]
             except PartError as error:
                 cleanser.drop(case.path, "unreadable", str(error))
     examples = [example for example in examples if example.fingerprint not in cleanser.disputed]
-    seen = sources_of(case.path for case in itertools.chain(*listed))
+    seen = sources_of(case.path for case in everything)
     return Collection(_with_items(examples, patterns), cleanser.dropped, seen)
 
 
@@ -147,16 +148,21 @@ def _fitted(window: Pixels, label: str, mask: Bools | None, side: int) -> tuple[
     return fit_patch(window, side), label, marks, min(window.shape)
 
 
-def _with_items(examples: Sequence[Example], patterns: dict[str, Pattern]) -> list[Example]:
+def _with_items(examples: Sequence[Example], patterns: dict[str, list[Pattern]]) -> list[Example]:
     """An item is a subfolder of a class, or else a set of images that look alike, or else one image."""
     items: dict[str, int] = {}
     for label in {example.label for example in examples if not example.generated}:
         folders = {e.fingerprint: e.path.parent for e in examples if e.label == label and not e.generated}
-        alike = number_items([patterns[image] for image in folders]).tolist()
-        sizes, most = Counter([*folders.values(), *alike]), max(_LARGEST_ITEM, len(folders) // 5)
+        groups: dict[str, list[object]] = {
+            image: [] if folder.name.lower() == label.lower() else [folder] for image, folder in folders.items()
+        }
+        for index, likeness in enumerate(_LIKENESSES):
+            looks = likeness.number_items([patterns[image][index] for image in groups]).tolist()
+            for own, look in zip(groups.values(), looks, strict=True):
+                own.append((index, look))
+        sizes, most = Counter(itertools.chain(*groups.values())), max(_LARGEST_ITEM, len(groups) // 5)
         numbers: dict[object, int] = {}
-        for (image, folder), look in zip(folders.items(), alike, strict=True):
-            groups = [look] if folder.name.lower() == label.lower() else [folder, look]
-            item = next((group for group in groups if sizes[group] <= most), image)
+        for image, own in groups.items():
+            item = next((group for group in own if sizes[group] <= most), image)
             items[image] = numbers.setdefault(item, len(numbers))
     return [replace(example, item=items.get(example.fingerprint, 0)) for example in examples]

@@ -19,6 +19,8 @@ class Recipe(StrEnum):
 
 
 class Augmentation(StrEnum):
+    AUTO = "auto"
+    """Neural for few defects with masks and a good class, and otherwise classical."""
     NONE = "none"
     CLASSICAL = "classical"
     NEURAL = "neural"
@@ -29,7 +31,7 @@ class Augmentation(StrEnum):
 class Options:
     architecture: Architecture = Architecture.SURFNET
     recipe: Recipe = Recipe.TUNED
-    augmentation: Augmentation = Augmentation.CLASSICAL
+    augmentation: Augmentation = Augmentation.AUTO
     minutes: float | None = None
     steps: int | None = None
     seed: int = 0

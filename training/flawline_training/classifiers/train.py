@@ -1,11 +1,15 @@
 """From labelled patches to a checked classifier."""
 
+import logging
+from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from flawline.allocator import keep_freed_memory
+from flawline.classification import GOOD
 from flawline.metadata import ClassifierMetadata
 from flawline.scan import Pixels
 from flawline_engine.classifier import Classifier
@@ -22,7 +26,8 @@ from flawline_training.classifiers.recipes import fit
 from flawline_training.classifiers.scores import Outcome, classify_examples
 from flawline_training.schedule import Progress, stages
 
-_CHECKED = 32
+_CHECKED, _FEW_ITEMS = 32, 10
+_log = logging.getLogger(__name__)
 
 
 def train_classifier(
@@ -36,17 +41,28 @@ def train_classifier(
     keep_freed_memory()
     labels = sorted({example.label for example in examples})
     trained_on = tuple(sorted({*seen, *(example.fingerprint for example in examples)}))
-    if options.augmentation is Augmentation.NEURAL:
-        generating, progress = stages(progress, 2)
+    if options.augmentation is Augmentation.NEURAL or (options.augmentation is Augmentation.AUTO and _few(examples)):
         real = [example for example in examples if not example.generated] or examples
-        methods = [method for method in Method.possible(real) if method is not Method.CLASSICAL]
-        plan = GeneratorOptions(tuple(methods), minutes=options.minutes, steps=options.steps, seed=options.seed)
+        methods = tuple(method for method in Method.possible(real) if method is not Method.CLASSICAL)
+        _log.info(
+            "Training %s first, to generate more patches. `--augment classical` is quicker", " and ".join(methods)
+        )
+        options = replace(options, minutes=options.minutes and options.minutes / (len(methods) + 1))
+        plan = GeneratorOptions(methods, minutes=options.minutes, steps=options.steps, seed=options.seed)
+        generating, progress = stages(progress, 2)
         examples = [*examples, *(made.example for made in generate(real, plan, progress=generating))]
     torch.manual_seed(options.seed)
     rng = np.random.default_rng(options.seed)
     network = fit(examples, labels, options, rng, progress)
     patches = [examples[pick].patch for pick in rng.integers(len(examples), size=_CHECKED)]
     return package(name, options.architecture, network, labels, patches, options, trained_on)
+
+
+def _few(examples: Sequence[Example]) -> bool:
+    """Whether pix2pix has a kind to make up for and good surface to paint it on, and has not yet done so."""
+    items = Counter(label for label, _ in {(e.label, e.item) for e in examples if e.mask is not None})
+    scarce = min(items.values(), default=_FEW_ITEMS) < _FEW_ITEMS
+    return scarce and any(e.label == GOOD for e in examples) and not any(e.generated for e in examples)
 
 
 def package(
