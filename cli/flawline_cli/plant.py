@@ -38,14 +38,20 @@ def gateway(
     if not folder.is_dir():
         raise FlawlineError(f"{folder} is not a folder")
     keep_freed_memory()
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
+    stopping = set_by_signals(signal.SIGINT, signal.SIGTERM)
     timing, tls = Timing(delay_ms, window_ms, timeout_ms), Tls.if_any(tls_ca, tls_cert, tls_key)
     with Gateway(
         server, listen=listen, models=model or (), line=line, timing=timing, tls=tls, insecure=insecure
     ) as plc:
         watch_folder(plc, folder, stopping, bits, lambda: print(f"Ready on {plc.address}", flush=True))
+
+
+def set_by_signals(*numbers: signal.Signals) -> threading.Event:
+    """Another thread sets it, because a handler may interrupt the main one while that holds the event's lock."""
+    event = threading.Event()
+    for number in numbers:
+        signal.signal(number, lambda *_: threading.Thread(target=event.set).start())
+    return event
 
 
 def health(

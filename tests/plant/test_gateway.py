@@ -1,6 +1,7 @@
 """The real gateway, with mbpoll as the PLC."""
 
 import re
+import signal
 import subprocess
 import time
 
@@ -9,6 +10,7 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import find_images, write_image
 from flawline_bench.interfaces import running_gateway
+from flawline_cli.plant import set_by_signals
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
 from scenes import eventually, strips_of
@@ -45,6 +47,14 @@ class Plc:
         assert not self.read()[0] & (Status.RESULT_VALID | VERDICTS)
         self.write(0)
         return high * 65536 + low, status & VERDICTS, fault
+
+
+def test_a_signal_that_arrives_inside_the_events_own_wait_still_stops_it():
+    before, stopping = signal.getsignal(signal.SIGUSR1), set_by_signals(signal.SIGUSR1)
+    with stopping._cond:
+        signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, before)
+    assert stopping.wait(60)
 
 
 def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cracked, tmp_path):
