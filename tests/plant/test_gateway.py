@@ -1,8 +1,8 @@
 """The real gateway, with mbpoll as the PLC."""
 
 import re
-import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -10,7 +10,6 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import find_images, write_image
 from flawline_bench.interfaces import running_gateway
-from flawline_cli.plant import set_by_signals
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
 from scenes import eventually, strips_of
@@ -49,12 +48,19 @@ class Plc:
         return high * 65536 + low, status & VERDICTS, fault
 
 
+SIGNALLED = """
+import signal
+from flawline_cli.plant import set_by_signals
+
+stopping = set_by_signals(signal.SIGTERM)
+with stopping._cond:
+    signal.raise_signal(signal.SIGTERM)
+stopping.wait()
+"""
+
+
 def test_a_signal_that_arrives_inside_the_events_own_wait_still_stops_it():
-    before, stopping = signal.getsignal(signal.SIGUSR1), set_by_signals(signal.SIGUSR1)
-    with stopping._cond:
-        signal.raise_signal(signal.SIGUSR1)
-    signal.signal(signal.SIGUSR1, before)
-    assert stopping.wait(60)
+    assert subprocess.run([sys.executable, "-c", SIGNALLED], timeout=60).returncode == 0
 
 
 def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cracked, tmp_path):
