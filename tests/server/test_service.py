@@ -35,7 +35,8 @@ def test_one_stream_answers_many_parts_in_order(channel, inspector, demo, good, 
     for result, scan in zip(results, scans, strict=True):
         assert_same(result, inspector.inspect(scan))
         assert (result.model, result.model_sha256, result.backend) == ("demo", demo.sha256, "openvino")
-        assert result.timings_ms.keys() == {"receive", "queue", "check", "engine", "defects", "total"}
+        stages = {"receive", "queue", "check", "engine", "defects", "total"}
+        assert result.timings_ms.keys() == stages | ({"naming"} if result.verdict == "NOK" else set())
 
 
 def test_the_unary_call_takes_padded_lines(channel, inspector, cracked):
