@@ -10,6 +10,7 @@ class Cause(StrEnum):
     INCOMPLETE_SCAN = "incomplete_scan"
     SCAN_SIZE = "scan_size"
     IMPLAUSIBLE_SCAN = "implausible_scan"
+    STALE_SCAN = "stale_scan"
     UNKNOWN_MODEL = "unknown_model"
     OVERLOADED = "overloaded"
     ENGINE_FAILURE = "engine_failure"

@@ -82,6 +82,8 @@ class Result:
     deadline_ms: float | None = None
     brightness: float | None = None
     """The scan's mean grey level."""
+    focus: float | None = None
+    """1 is as sharp as the training scans usually are. A scan that is refused for its blur has it too."""
 
     @classmethod
     def failed(cls, part_id: str, error: PartError, model: ModelInfo | None = None) -> Self:

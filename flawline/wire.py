@@ -92,6 +92,7 @@ def encode_result(result: Result) -> pb.Result:
         timings_ms=result.timings_ms,
         deadline_ms=result.deadline_ms or 0,
         brightness=result.brightness or 0,
+        focus=result.focus or 0,
     )
     for defect in result.defects:
         message.defects.add(**vars(defect))
@@ -130,6 +131,7 @@ def decode_result(message: pb.Result) -> Result:
         timings_ms=dict(message.timings_ms),
         deadline_ms=message.deadline_ms or None,
         brightness=message.brightness or None,
+        focus=message.focus or None,
     )
 
 

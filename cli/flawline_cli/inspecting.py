@@ -87,7 +87,7 @@ def _judge(
 
         if threshold is not None or backend is not Backend.AUTO:
             raise FlawlineError("the server sets its own --threshold and --backend")
-        with Client(server, model=model or "", tls=tls) as client:
+        with Client(server, model=model or "", tls=tls, replay=True) as client:
             infos = []
             # Then each file gets its own ERROR.
             with suppress(FlawlineError):

@@ -92,13 +92,15 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     CAUSE_SCAN_SIZE: _Cause.ValueType  # 3
     """The model was not trained on scans of this size."""
     CAUSE_IMPLAUSIBLE_SCAN: _Cause.ValueType  # 4
-    """The picture cannot be of the part: it is dark, saturated, blank or stalled."""
+    """The picture could not show a defect: it is dark, saturated, blurred, foggy, stalled or of something else."""
     CAUSE_UNKNOWN_MODEL: _Cause.ValueType  # 5
     CAUSE_OVERLOADED: _Cause.ValueType  # 6
     """Too many parts are waiting."""
     CAUSE_ENGINE_FAILURE: _Cause.ValueType  # 7
     CAUSE_DEADLINE: _Cause.ValueType  # 8
     """The result was not ready in time."""
+    CAUSE_STALE_SCAN: _Cause.ValueType  # 9
+    """Some or all of the lines are those of an earlier part of this production line."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper):
     """Later releases may add causes."""
@@ -111,13 +113,15 @@ CAUSE_INCOMPLETE_SCAN: Cause.ValueType  # 2
 CAUSE_SCAN_SIZE: Cause.ValueType  # 3
 """The model was not trained on scans of this size."""
 CAUSE_IMPLAUSIBLE_SCAN: Cause.ValueType  # 4
-"""The picture cannot be of the part: it is dark, saturated, blank or stalled."""
+"""The picture could not show a defect: it is dark, saturated, blurred, foggy, stalled or of something else."""
 CAUSE_UNKNOWN_MODEL: Cause.ValueType  # 5
 CAUSE_OVERLOADED: Cause.ValueType  # 6
 """Too many parts are waiting."""
 CAUSE_ENGINE_FAILURE: Cause.ValueType  # 7
 CAUSE_DEADLINE: Cause.ValueType  # 8
 """The result was not ready in time."""
+CAUSE_STALE_SCAN: Cause.ValueType  # 9
+"""Some or all of the lines are those of an earlier part of this production line."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final
@@ -405,6 +409,7 @@ class Strip(_message.Message):
     PIXELS_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
     part_id: _builtins.str
     """The same in every strip of a part, and returned in its result. At most 256 characters."""
     model: _builtins.str
@@ -424,6 +429,10 @@ class Strip(_message.Message):
     """The production line, for the journal. Read from a part's first strip. At most 256 characters."""
     deadline_ms: _builtins.int
     """The time for this part, from its last strip. Zero takes the server's. Read from a part's first strip."""
+    replay: _builtins.bool
+    """These pixels may have been sent before, on purpose, so they are not held against the line's recent parts.
+    Never set it for a camera's scans. Read from a part's first strip.
+    """
     def __init__(
         self,
         *,
@@ -437,10 +446,11 @@ class Strip(_message.Message):
         pixels: _builtins.bytes = ...,
         line: _builtins.str = ...,
         deadline_ms: _builtins.int = ...,
+        replay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "first_line", b"first_line", "last", b"last", "line", b"line", "model", b"model", "part_id", b"part_id", "pixel_format", b"pixel_format", "pixels", b"pixels", "row_stride", b"row_stride", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "first_line", b"first_line", "last", b"last", "line", b"line", "model", b"model", "part_id", b"part_id", "pixel_format", b"pixel_format", "pixels", b"pixels", "replay", b"replay", "row_stride", b"row_stride", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -485,6 +495,7 @@ class Result(_message.Message):
     TIMINGS_MS_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
     BRIGHTNESS_FIELD_NUMBER: _builtins.int
+    FOCUS_FIELD_NUMBER: _builtins.int
     part_id: _builtins.str
     verdict: Global___Verdict.ValueType
     score: _builtins.float
@@ -503,6 +514,8 @@ class Result(_message.Message):
     """The deadline that applied. The server cannot see a delay on the way, so check it against your own clock."""
     brightness: _builtins.float
     """The mean grey level of the scan, from 0 to 255. Zero in an ERROR."""
+    focus: _builtins.float
+    """How sharp the scan is: 1 is usual for the model's training scans, and less is more blurred. Zero if not measured."""
     @_builtins.property
     def defects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Defect]:
         """The strongest first, and at most 20,000."""
@@ -533,10 +546,11 @@ class Result(_message.Message):
         timings_ms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         deadline_ms: _builtins.float = ...,
         brightness: _builtins.float = ...,
+        focus: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["mask", b"mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "brightness", b"brightness", "cause", b"cause", "deadline_ms", b"deadline_ms", "defect_count", b"defect_count", "defects", b"defects", "error", b"error", "mask", b"mask", "model", b"model", "model_sha256", b"model_sha256", "part_id", b"part_id", "score", b"score", "threshold", b"threshold", "timings_ms", b"timings_ms", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "brightness", b"brightness", "cause", b"cause", "deadline_ms", b"deadline_ms", "defect_count", b"defect_count", "defects", b"defects", "error", b"error", "focus", b"focus", "mask", b"mask", "model", b"model", "model_sha256", b"model_sha256", "part_id", b"part_id", "score", b"score", "threshold", b"threshold", "timings_ms", b"timings_ms", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,7 +32,8 @@ class Client:
 
     Any number of threads may share one client. `address` may list several servers, also with commas between.
     `model` may be left out if they have only one. `deadline_ms` replaces the server's. `timeout_s` is the longest
-    wait after a part's last line, by default 5 s or a second over `deadline_ms`.
+    wait after a part's last line, by default 5 s or a second over `deadline_ms`. `replay` says that scans are sent
+    again on purpose. Without it, a part that has an earlier part's pixels is never OK.
     """
 
     def __init__(
@@ -44,11 +45,12 @@ class Client:
         deadline_ms: int | None = None,
         timeout_s: float | None = None,
         tls: Tls | None = None,
+        replay: bool = False,
     ) -> None:
         addresses = [part.strip() for part in (address.split(",") if isinstance(address, str) else address)]
         if not addresses or not all(addresses):
             raise FlawlineError(f"expected one or more addresses such as {DEFAULT_ADDRESS}, got {address!r}")
-        self._header = pb.Strip(model=model, line=line, deadline_ms=deadline_ms or 0)
+        self._header = pb.Strip(model=model, line=line, deadline_ms=deadline_ms or 0, replay=replay)
         self._timeout_s = 1 + max(4, (deadline_ms or 0) / 1000) if timeout_s is None else timeout_s
         self._tls = tls
         self._connections = [Connection(address, tls) for address in addresses]
@@ -69,6 +71,9 @@ class Client:
         `strips` is read to its end in the calling thread, and a block's memory may be reused once the next is
         asked for. If it raises, the part is abandoned and the exception passes through.
         """
+        # With neither an id nor a line, this is a try-out, which the server could not tell from the id made here.
+        header = pb.Strip(replay=part_id is None and not self._header.line)
+        header.MergeFrom(self._header)
         part_id = uuid.uuid4().hex if part_id is None else str(part_id)
         # Kept, so that another server can be sent the whole part.
         messages: list[bytes] = []
@@ -76,7 +81,7 @@ class Client:
         lane, answered = connection.borrow(), False
         try:
             handed_over = time.perf_counter()
-            for message, handed_over in self._messages(strips, part_id, bgr, bits):  # noqa: B007
+            for message, handed_over in self._messages(strips, header, part_id, bgr, bits):  # noqa: B007
                 messages.append(message)
                 lane.send(message)
             while True:
@@ -114,7 +119,7 @@ class Client:
             try:
                 _check_id(web_id)
                 for block in strips:
-                    yield from self._encode(block, web_id, lines, bgr, bits)
+                    yield from _encode(block, self._header, web_id, lines, bgr, bits)
                     lines += len(block)
             except Exception as error:
                 faults.put(error)
@@ -192,7 +197,7 @@ class Client:
         raise FlawlineError("; ".join(problems))
 
     def _messages(
-        self, strips: Iterable[RawPixels], part_id: str, bgr: bool, bits: int | None
+        self, strips: Iterable[RawPixels], header: pb.Strip, part_id: str, bgr: bool, bits: int | None
     ) -> Iterator[tuple[bytes, float]]:
         """Each with the time at which the latest lines were handed over."""
         _check_id(part_id)
@@ -202,19 +207,12 @@ class Client:
             format_of(block, bgr=bgr, bits=bits)
             if (pixels := pixels + len(block) * block.shape[1]) > MAX_PIXELS:
                 raise PartError(Cause.SCAN_SIZE, f"the scan has over {MAX_PIXELS:,} px: for a web, use inspect_web")
-            for message in self._encode(block, part_id, lines, bgr, bits):
+            for message in _encode(block, header, part_id, lines, bgr, bits):
                 yield message, handed_over
             lines += len(block)
         last = pb.Strip(part_id=part_id, first_line=lines, last=True)
-        last.MergeFrom(self._header)
+        last.MergeFrom(header)
         yield pb.InspectStreamRequest(strip=last).SerializeToString(), handed_over
-
-    def _encode(self, block: RawPixels, part_id: str, first_line: int, bgr: bool, bits: int | None) -> Iterator[bytes]:
-        pixel_format, header = format_of(block, bgr=bgr, bits=bits), pb.Strip(part_id=part_id)
-        header.MergeFrom(self._header)
-        height = max(1, _STRIP_BYTES // max(1, block[:1].nbytes))
-        for top in range(0, len(block), height):
-            yield wire.encode_request(header, Strip(first_line + top, pixel_format, block[top : top + height]))
 
     def _give_up_on(self, failed: Connection, *, reconnect: bool) -> None:
         """Move it to the back. A replaced channel closes itself once other threads' calls on it have ended."""
@@ -222,6 +220,16 @@ class Client:
             if failed in self._connections:
                 others = [connection for connection in self._connections if connection is not failed]
                 self._connections = [*others, Connection(failed.address, self._tls) if reconnect else failed]
+
+
+def _encode(
+    block: RawPixels, header: pb.Strip, part_id: str, first_line: int, bgr: bool, bits: int | None
+) -> Iterator[bytes]:
+    pixel_format, named = format_of(block, bgr=bgr, bits=bits), pb.Strip(part_id=part_id)
+    named.MergeFrom(header)
+    height = max(1, _STRIP_BYTES // max(1, block[:1].nbytes))
+    for top in range(0, len(block), height):
+        yield wire.encode_request(named, Strip(first_line + top, pixel_format, block[top : top + height]))
 
 
 def _check_id(text: str) -> None:

@@ -54,6 +54,7 @@ class Fault(IntEnum):
     DEADLINE = 18
     UNREADABLE_FILE = 19
     CONNECTION = 20
+    STALE_SCAN = 21
 
 
 @dataclass(frozen=True)
