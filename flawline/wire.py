@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from enum import StrEnum
 
 import numpy as np
 
@@ -24,6 +25,16 @@ _CAUSES = {Cause[name.removeprefix("CAUSE_")]: number for name, number in pb.Cau
 _FORMAT_OF = {number: member for member, number in _FORMATS.items()}
 _VERDICT_OF = {number: member for member, number in _VERDICTS.items()}
 _CAUSE_OF = {number: member for member, number in _CAUSES.items()}
+
+
+class GatewayCause(StrEnum):
+    """Why a PLC was shown no verdict, where no inspection failed. An `Outcome` names one of these, or a `Cause`."""
+
+    NO_SCAN = "no_scan"
+    AMBIGUOUS_SCAN = "ambiguous_scan"
+    TIMEOUT = "timeout"
+    MISSED_TRIGGER = "missed_trigger"
+    NOT_SHOWN = "not_shown"
 
 
 def encode_request(header: pb.Strip, strip: Strip) -> bytes:

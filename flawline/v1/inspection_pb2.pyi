@@ -394,6 +394,95 @@ class ListModelsResponse(_message.Message):
 Global___ListModelsResponse: _TypeAlias = ListModelsResponse  # noqa: Y015
 
 @_typing.final
+class ReportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTCOMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outcome]:
+        """At most 256."""
+
+    def __init__(
+        self,
+        *,
+        outcomes: _abc.Iterable[Global___Outcome] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcomes", b"outcomes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportRequest: _TypeAlias = ReportRequest  # noqa: Y015
+
+@_typing.final
+class ReportResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORED_FIELD_NUMBER: _builtins.int
+    stored: _builtins.bool
+    """False if the journal has not yet written them to its disk. Send them again later."""
+    def __init__(
+        self,
+        *,
+        stored: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportResponse: _TypeAlias = ReportResponse  # noqa: Y015
+
+@_typing.final
+class Outcome(_message.Message):
+    """How one trigger ended at the PLC."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    AGE_MS_FIELD_NUMBER: _builtins.int
+    RECORDED_ELSEWHERE_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.str
+    """As in its strips, if it had any."""
+    attempt: _builtins.int
+    """The attempt whose scan belongs with it, or zero."""
+    line: _builtins.str
+    cause: _builtins.str
+    """In an ERROR, the journal's word for the cause. A gateway knows causes that `Cause` does not list."""
+    age_ms: _builtins.int
+    """How long ago it was. Clocks differ, so it is a duration."""
+    recorded_elsewhere: _builtins.bool
+    """Another server has recorded it, so this one forgets its own attempt. Only `ticket` is read."""
+    @_builtins.property
+    def result(self) -> Global___Result:
+        """What the PLC was shown. It needs no mask."""
+
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        line: _builtins.str = ...,
+        result: Global___Result | None = ...,
+        cause: _builtins.str = ...,
+        age_ms: _builtins.int = ...,
+        recorded_elsewhere: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "attempt", b"attempt", "cause", b"cause", "line", b"line", "recorded_elsewhere", b"recorded_elsewhere", "result", b"result", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
+@_typing.final
 class Strip(_message.Message):
     """Consecutive lines of one scan, of any height. A whole scan is one strip with `last` set."""
 
@@ -410,6 +499,8 @@ class Strip(_message.Message):
     LINE_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
     part_id: _builtins.str
     """The same in every strip of a part, and returned in its result. At most 256 characters."""
     model: _builtins.str
@@ -433,6 +524,12 @@ class Strip(_message.Message):
     """These pixels may have been sent before, on purpose, so they are not held against the line's recent parts.
     Never set it for a camera's scans. Read from a part's first strip.
     """
+    ticket: _builtins.str
+    """Names one trigger of a PLC, and is never used for another. The result is then recorded when `Report` says what
+    the PLC was told, or else as an ERROR. At most 256 characters. Read from a part's first strip, but not a web's.
+    """
+    attempt: _builtins.int
+    """Counts the scans that were sent under this ticket, from 1. Read from a part's first strip."""
     def __init__(
         self,
         *,
@@ -447,10 +544,12 @@ class Strip(_message.Message):
         line: _builtins.str = ...,
         deadline_ms: _builtins.int = ...,
         replay: _builtins.bool = ...,
+        ticket: _builtins.str = ...,
+        attempt: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "first_line", b"first_line", "last", b"last", "line", b"line", "model", b"model", "part_id", b"part_id", "pixel_format", b"pixel_format", "pixels", b"pixels", "replay", b"replay", "row_stride", b"row_stride", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "deadline_ms", b"deadline_ms", "first_line", b"first_line", "last", b"last", "line", b"line", "model", b"model", "part_id", b"part_id", "pixel_format", b"pixel_format", "pixels", b"pixels", "replay", b"replay", "row_stride", b"row_stride", "ticket", b"ticket", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

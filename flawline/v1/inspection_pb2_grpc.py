@@ -59,6 +59,11 @@ class InspectionServiceStub:
                 request_serializer=flawline_dot_v1_dot_inspection__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=flawline_dot_v1_dot_inspection__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.Report = channel.unary_unary(
+                '/flawline.v1.InspectionService/Report',
+                request_serializer=flawline_dot_v1_dot_inspection__pb2.ReportRequest.SerializeToString,
+                response_deserializer=flawline_dot_v1_dot_inspection__pb2.ReportResponse.FromString,
+                _registered_method=True)
 
 
 class InspectionServiceServicer:
@@ -101,6 +106,13 @@ class InspectionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Report(self, request, context):
+        """Says what a PLC was told about parts, which is then what the journal and the metrics hold. It may be repeated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InspectionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +140,11 @@ def add_InspectionServiceServicer_to_server(servicer, server):
                     servicer.ListModels,
                     request_deserializer=flawline_dot_v1_dot_inspection__pb2.ListModelsRequest.FromString,
                     response_serializer=flawline_dot_v1_dot_inspection__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'Report': grpc.unary_unary_rpc_method_handler(
+                    servicer.Report,
+                    request_deserializer=flawline_dot_v1_dot_inspection__pb2.ReportRequest.FromString,
+                    response_serializer=flawline_dot_v1_dot_inspection__pb2.ReportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -265,6 +282,33 @@ class InspectionService:
             '/flawline.v1.InspectionService/ListModels',
             flawline_dot_v1_dot_inspection__pb2.ListModelsRequest.SerializeToString,
             flawline_dot_v1_dot_inspection__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Report(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flawline.v1.InspectionService/Report',
+            flawline_dot_v1_dot_inspection__pb2.ReportRequest.SerializeToString,
+            flawline_dot_v1_dot_inspection__pb2.ReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -50,6 +50,8 @@ class InspectionServiceStub:
     NOT_FOUND for an unknown model, INVALID_ARGUMENT for too many patches and RESOURCE_EXHAUSTED under overload.
     """
     ListModels: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.ListModelsRequest, _inspection_pb2.ListModelsResponse]
+    Report: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.ReportRequest, _inspection_pb2.ReportResponse]
+    """Says what a PLC was told about parts, which is then what the journal and the metrics hold. It may be repeated."""
 
 @_typing.type_check_only
 class InspectionServiceAsyncStub(InspectionServiceStub):
@@ -69,6 +71,8 @@ class InspectionServiceAsyncStub(InspectionServiceStub):
     NOT_FOUND for an unknown model, INVALID_ARGUMENT for too many patches and RESOURCE_EXHAUSTED under overload.
     """
     ListModels: _aio.UnaryUnaryMultiCallable[_inspection_pb2.ListModelsRequest, _inspection_pb2.ListModelsResponse]  # type: ignore[assignment]
+    Report: _aio.UnaryUnaryMultiCallable[_inspection_pb2.ReportRequest, _inspection_pb2.ReportResponse]  # type: ignore[assignment]
+    """Says what a PLC was told about parts, which is then what the journal and the metrics hold. It may be repeated."""
 
 class InspectionServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -115,5 +119,13 @@ class InspectionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _inspection_pb2.ListModelsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inspection_pb2.ListModelsResponse, _abc.Awaitable[_inspection_pb2.ListModelsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Report(
+        self,
+        request: _inspection_pb2.ReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inspection_pb2.ReportResponse, _abc.Awaitable[_inspection_pb2.ReportResponse]]:
+        """Says what a PLC was told about parts, which is then what the journal and the metrics hold. It may be repeated."""
 
 def add_InspectionServiceServicer_to_server(servicer: InspectionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,6 +10,7 @@ from flawline.classification import GOOD, UNKNOWN, Classification, ClassifierInf
 from flawline.errors import Cause
 from flawline.result import ModelInfo, Result, Verdict
 from flawline.scan import CYCLE_S, TARGET_S
+from flawline.wire import GatewayCause
 
 TOTAL = "total"
 MAX_LINES = 32
@@ -18,7 +19,6 @@ _BUCKETS_S = (
     *(0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.075, 0.1),
     *(TARGET_S, 0.25, CYCLE_S, 0.75, 1, 2.5),
 )
-_SERVER_CAUSES = [cause for cause in Cause if cause not in (Cause.UNREADABLE_FILE, Cause.CONNECTION, Cause.UNSPECIFIED)]
 
 
 class Metrics:
@@ -56,6 +56,8 @@ class Metrics:
         self.stale = gauge("model_stale", "1 while a model's file is refused and an older one serves.", "model")
         self.journal_losses = counter("journal_losses", "What the journal could not store.", "what")
         self.journal_failing = gauge("journal_failing", "1 if its latest write failed.")
+        self.journal_replaced = counter("journal_replaced", "Times that its database was moved, deleted or replaced.")
+        self.unconfirmed = counter("parts_unconfirmed", "Results of which no gateway said in time what the PLC saw.")
         self.journal_bytes = gauge("journal_scans_bytes", "The size of the kept scans.")
         self._lines = {_UNNAMED, _OTHER}
         self._started: set[tuple[str, str]] = set()
@@ -82,12 +84,13 @@ class Metrics:
         for label, count in collections.Counter(patch.label for patch in found).items():
             self._patches.labels(model, label).inc(count)
 
-    def record(self, result: Result, line: str) -> None:
+    def record(self, result: Result, line: str, cause: GatewayCause | None = None) -> None:
+        """`cause` takes the place of the result's own."""
         labels = result.model, self._line_label(line)
         self._start(*labels)
         self._parts.labels(*labels, result.verdict).inc()
         if result.cause is not None:
-            self._errors.labels(*labels, result.cause).inc()
+            self._errors.labels(*labels, cause or result.cause).inc()
         if result.verdict is Verdict.NOK:
             named = [defect.kind for defect in result.defects if defect.kind not in (None, UNKNOWN)]
             for kind in named:
@@ -120,7 +123,7 @@ class Metrics:
             self._late.labels(*labels)
             for verdict in Verdict:
                 self._parts.labels(*labels, verdict)
-            for cause in _SERVER_CAUSES:
+            for cause in (*Cause, *GatewayCause):
                 self._errors.labels(*labels, cause)
             for kind in self._kinds.get(model, ()):
                 self._defects.labels(*labels, kind)

@@ -16,10 +16,10 @@ from flawline_engine.assembly import Assembly
 from flawline_engine.inspector import Inspection, Inspector
 from flawline_engine.second_stage import cut_windows
 from flawline_server.admission import Admission
-from flawline_server.journal_writer import JournalWriter
 from flawline_server.metrics import TOTAL, Metrics
 from flawline_server.models import Models
 from flawline_server.naming import Naming, awaits_names
+from flawline_server.recorder import Attempt, Recorder
 from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
 from flawline_server.workers import Workers
@@ -40,20 +40,18 @@ class Station:
     naming: Naming
     supervisor: Supervisor
     metrics: Metrics
-    journal: JournalWriter | None
+    recorder: Recorder
 
     def admit(self, first: pb.Strip, inspector: Inspector, peer: str) -> Callable[[], None]:
-        for name, text in (("part id", first.part_id), ("line's name", first.line)):
+        for name, text in (("part id", first.part_id), ("line's name", first.line), ("ticket", first.ticket)):
             if len(text) > wire.MAX_ID_LENGTH:
                 raise PartError(Cause.MALFORMED_SCAN, f"the {name} has over {wire.MAX_ID_LENGTH} characters")
         self.supervisor.check()
         geometry = inspector.info.geometry
         return self.admission.admit(peer, geometry.lines.max * geometry.width.max)
 
-    def record(self, result: Result, line: str, scan: Pixels | None) -> None:
-        self.metrics.record(result, line)
-        if self.journal:
-            self.journal.add(result, line[: wire.MAX_ID_LENGTH], scan)
+    def record(self, result: Result, line: str, scan: Pixels | None, attempt: Attempt | None = None) -> None:
+        self.recorder.add(result, line, scan, attempt)
         # Under overload, a message for each refusal would add to the load.
         if result.error and result.cause is not Cause.OVERLOADED:
             _log.warning("Part %r: %s", result.part_id, result.error)
@@ -65,6 +63,7 @@ class Part:
     def __init__(self, station: Station, first: pb.Strip, peer: str) -> None:
         self._station, self._peer = station, peer
         self.id, self._line = first.part_id, first.line
+        self._attempt = Attempt.of(first)
         self._deadline_ms = first.deadline_ms or station.settings.deadline_ms
         self._first_arrival = self.last_arrival = time.perf_counter()
         self._error: PartError | None = None
@@ -186,7 +185,8 @@ class Part:
         if result.cause is Cause.ENGINE_FAILURE and self._inspector:
             station.supervisor.suspect(self._inspector)
         # After the handler that waits for the answer has had its turn.
-        asyncio.get_running_loop().call_soon(station.record, replace(result, timings_ms=timings_ms), self._line, scan)
+        timed = replace(result, timings_ms=timings_ms)
+        asyncio.get_running_loop().call_soon(station.record, timed, self._line, scan, self._attempt)
 
 
 def own_fault(error: BaseException) -> PartError:

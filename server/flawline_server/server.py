@@ -26,6 +26,7 @@ from flawline_server.naming import Naming
 from flawline_server.open_inference import OpenInferenceService
 from flawline_server.page import running_page
 from flawline_server.parts import Station
+from flawline_server.recorder import Recorder
 from flawline_server.service import InspectionService
 from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
@@ -88,8 +89,7 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
         # The last results are recorded by callbacks that are still queued.
         await asyncio.sleep(0.02)
         if fault or not all(workers.close(_HUNG_S) for workers in (station.workers, station.naming.workers)):
-            if station.journal:
-                station.journal.close()
+            station.recorder.close()
             # An orderly exit would wait for the engine.
             os._exit(EXIT_ENGINE_FAILURE)
 
@@ -102,14 +102,15 @@ def _open_station(
     journal = None
     if settings.journal:
         journal = JournalWriter(settings.journal, settings.journal_quota_mb * 10**6, settings.keep_good_every, metrics)
-        stack.callback(journal.close)
         _log.info("The journal is in %s", settings.journal.absolute())
+    recorder = Recorder(metrics, journal)
+    stack.callback(recorder.close)
     # One part already fills every core. On a GPU, a second overlaps its copies with the first one's work.
     workers = Workers(2 if all(inspector.info.precision == "fp16" for inspector in models.serving.values()) else 1)
     supervisor = Supervisor(workers, max(_HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
     admission = Admission()
     metrics.queue.set_function(lambda: admission.parts)
-    return Station(settings, models, admission, workers, Naming(workers, metrics), supervisor, metrics, journal)
+    return Station(settings, models, admission, workers, Naming(workers, metrics), supervisor, metrics, recorder)
 
 
 def _bind(server: grpc.aio.Server, settings: Settings) -> Address:
