@@ -10,6 +10,11 @@ from flawline_engine.backends.base import Pool, Shape, Tensors
 from flawline_engine.graph import PIXELS
 from flawline_engine.precision import to_bf16
 
+_CORE = ov.Core()
+"""One for the life of the process. A core gives the thread that first uses it a stack for signal handlers, and frees
+that stack when it dies. If it dies in another thread, or before a younger core, the freed stack stays in use, and the
+next signal that Python handles is a segmentation fault."""
+
 
 class OpenVinoRunner:
     """A prepared shape gets code of its own, which is a quarter faster than the code that all others share."""
@@ -19,9 +24,8 @@ class OpenVinoRunner:
         self._requests: dict[Shape | None, Pool[ov.InferRequest]] = {}
         self._compiling = threading.Lock()
         try:
-            self._core = ov.Core()
-            self.device: str = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
-            bf16 = not force_f32 and "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+            self.device: str = _CORE.get_property("CPU", "FULL_DEVICE_NAME").strip()
+            bf16 = not force_f32 and "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot use this processor: {error}") from error
         # Named, because the default on Arm is f16, in which whole-scan sums overflow.
@@ -50,10 +54,10 @@ class OpenVinoRunner:
             if shape not in self._requests:
                 options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self._hint}
                 try:
-                    model = self._core.read_model(self._data)
+                    model = _CORE.read_model(self._data)
                     if shape:
                         model.reshape({PIXELS: list(shape)})
-                    self._requests[shape] = Pool(self._core.compile_model(model, "CPU", options).create_infer_request)
+                    self._requests[shape] = Pool(_CORE.compile_model(model, "CPU", options).create_infer_request)
                 except RuntimeError as error:
                     raise EngineError(f"OpenVINO cannot compile the graph: {error}") from error
             return self._requests[shape]
