@@ -79,10 +79,14 @@ class Geometry:
 
     def judged(self, lines: int, width: int, rows: Index = ALL, columns: Index = ALL) -> Bools:
         """False on the ignored pixels among `rows` and `columns` of a scan."""
-        kept = {"y": np.ones(lines, bool), "x": np.ones(width, bool)}
+        return self.judged_along("y", lines)[rows, None] & self.judged_along("x", width)[columns]
+
+    def judged_along(self, axis: Literal["x", "y"], size: int) -> Bools:
+        kept = np.ones(size, bool)
         for band in self.ignored:
-            kept[band.axis][band.start : band.stop] = False
-        return kept["y"][rows, None] & kept["x"][columns]
+            if band.axis == axis:
+                kept[band.start : band.stop] = False
+        return kept
 
     def admits(self, lines: int, width: int) -> bool:
         return self.lines.admits(lines) and self.width.admits(width)
@@ -130,6 +134,24 @@ class Exposure:
     """The least level, as a share of the whole width's, and the least change in each eighth of the width."""
     repeats: bool
     """Whether any scan repeats a strip exactly."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What else a usable scan keeps to, with the margins included."""
+
+    texture: dict[str, tuple[float | None, float | None]]
+    """The lowest and the highest value of each figure that is checked, by "region.figure"."""
+    shadows: tuple[float, float] | None
+    usual_focus: tuple[float, float]
+    """Along and across, in the training scans."""
+    slowest_pace: float | None
+    """None where the surface looks too much like noise to tell a short stall by it."""
+    sharpest_jump: float | None
+    most_lost_rows: int
+    most_copied_rows: int
+    most_dead_columns: dict[str, int]
+    """Side by side, by kind. A kind that is left out is not checked."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +203,8 @@ class Metadata(Described):
     """Fingerprints of scans, so that none of them is ever counted as evidence."""
     classifier: bytes | None = field(default=None, repr=False)
     """The whole file of the classifier that names its defects."""
+    capture: Capture | None = None
+    """None in a file of release 0.1.0, for which the engine derives what it can."""
     format_version: int = FORMAT_VERSION
 
 

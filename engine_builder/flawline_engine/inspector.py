@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -15,11 +16,14 @@ from flawline.mask import Mask
 from flawline.result import Defect, ModelInfo, Result, Verdict
 from flawline.scan import Pixels, Strip, format_of
 from flawline_engine.backends import Backend, open_fastest
+from flawline_engine.capture.checks import Checks, Limits
+from flawline_engine.capture.limits import limits_of
+from flawline_engine.capture.recent import Sender
+from flawline_engine.capture.survey import Survey
 from flawline_engine.classifier import Classifier
 from flawline_engine.defects import describe
 from flawline_engine.engine import Outputs
 from flawline_engine.model import DEMO, Model
-from flawline_engine.plausibility import Survey, check_lines, check_zones
 from flawline_engine.second_stage import cut_windows, name_defects
 from flawline_engine.segmenter import Segmenter
 from flawline_engine.sweep import Sweep
@@ -34,6 +38,7 @@ class Inspector:
 
     def __init__(self, model: Model, backend: Backend, threshold: float) -> None:
         self.model, self.segmenter = model, Segmenter(model, backend)
+        self.limits = Limits(*limits_of(model.metadata))
         self.info = ModelInfo(
             name=model.name,
             sha256=model.sha256,
@@ -90,10 +95,13 @@ class Inspector:
 class Inspection:
     """One part, up to its verdict. Each method takes all of its grey lines so far, and any thread may call."""
 
-    def __init__(self, inspector: Inspector, part_id: str, threshold: float | None = None) -> None:
-        self._inspector, self._info, self._part_id = inspector, inspector.info, part_id
+    def __init__(
+        self, inspector: Inspector, part_id: str, threshold: float | None = None, sender: Sender | None = None
+    ) -> None:
+        """With a `sender`, rows that its line has sent before overrule an OK."""
+        self._inspector, self._info, self._part_id, self._sender = inspector, inspector.info, part_id, sender
         self._threshold = float(np.float32(threshold or inspector.info.threshold))
-        self._survey = Survey(self._info.geometry.lines.max)
+        self._survey = Survey(self._info.geometry, self._info.geometry.lines.max)
         self._sweep: Sweep | None = None
         self._timings_ms = dict.fromkeys(("check", "engine", "defects"), 0.0)
         self._error: PartError | None = None
@@ -120,7 +128,7 @@ class Inspection:
 
     def finish(self, pixels: Pixels) -> Result:
         with self._working:
-            self._finished = True
+            self._finished, focus = True, None
             try:
                 if self._error:
                     raise self._error
@@ -128,24 +136,27 @@ class Inspection:
                     raise PartError(Cause.MALFORMED_SCAN, "the scan has no pixels")
                 self._info.geometry.check(*pixels.shape)
                 with self._timing("check"):
-                    check_lines(self._survey.extend(pixels), self._inspector.model.metadata.exposure)
+                    checks = Checks(self._survey.finish(pixels), self._inspector.limits, self._sender)
+                    focus = checks.focus()
+                    checks.before_verdict()
                 with self._timing("engine"):
                     outputs = self._inspector.segmenter.finish(pixels, self._threshold, self._sweep)
-                with self._timing("defects"):
-                    return self.conclude(outputs, self._survey, pixels.shape, wraps=self._info.geometry.full_turn)
+                return self.conclude(outputs, checks, pixels.shape, wraps=self._info.geometry.full_turn)
             except PartError as error:
-                return Result.failed(self._part_id, error, self._info)
+                return replace(Result.failed(self._part_id, error, self._info), focus=focus)
 
-    def conclude(self, outputs: Outputs, survey: Survey, shape: tuple[int, int], *, wraps: bool) -> Result:
+    def conclude(self, outputs: Outputs, checks: Checks, shape: tuple[int, int], *, wraps: bool) -> Result:
         """The one place where an OK is made."""
         info, threshold = self._info, self._threshold
         defects: tuple[Defect, ...] = ()
         mask, count = Mask.clean(*shape), 0
         if outputs.checked(threshold).ok:
-            check_zones(survey, self._inspector.model.metadata.exposure)
+            with self._timing("check"):
+                checks.before_ok()
         else:
             scale, kind = info.geometry.px_per_mm, UNKNOWN if self._inspector.model.metadata.classifier else None
-            mask, defects, count = describe(outputs, threshold, shape[1], scale, wraps=wraps, kind=kind)
+            with self._timing("defects"):
+                mask, defects, count = describe(outputs, threshold, shape[1], scale, wraps=wraps, kind=kind)
         return Result(
             self._part_id,
             Verdict.OK if outputs.ok else Verdict.NOK,
@@ -158,7 +169,8 @@ class Inspection:
             model_sha256=info.sha256,
             backend=info.backend,
             timings_ms=self._timings_ms,
-            brightness=survey.brightness(),
+            brightness=checks.brightness(),
+            focus=checks.focus(),
         )
 
     def _next_stop(self, pixels: Pixels) -> int | None:

@@ -10,10 +10,12 @@ from flawline.metadata import MIN_SIDE_PX
 from flawline.result import Result, Section
 from flawline.scan import Pixels, Strip
 from flawline_engine.assembly import StripOrder
+from flawline_engine.capture.checks import Checks
+from flawline_engine.capture.recent import RecentRows, Sender
+from flawline_engine.capture.survey import measure
 from flawline_engine.engine import Outputs
 from flawline_engine.graph import MULTIPLE_PX, Processing
 from flawline_engine.inspector import Inspection, Inspector
-from flawline_engine.plausibility import Survey, check_lines
 from flawline_engine.second_stage import cut_windows
 from flawline_engine.segmenter import LONG_LINES
 from flawline_engine.sweep import Sweep
@@ -21,7 +23,9 @@ from flawline_engine.sweep import Sweep
 LONGEST_DEFECT_LINES = 4096
 """One that goes on for longer may be reported in pieces."""
 _STEP_LINES = 256
-_CAPACITY_LINES = LONGEST_DEFECT_LINES + 3 * LONG_LINES
+_CHECKED_BEFORE_LINES = 768
+"""Some faults of capture show only over many lines, so a section is checked together with these before it."""
+_CAPACITY_LINES = _CHECKED_BEFORE_LINES + LONGEST_DEFECT_LINES + 3 * LONG_LINES
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,17 @@ class WebSection(Section):
 class Web:
     """Sections follow one another without a gap, and end between defects. One thread at a time may call."""
 
-    def __init__(self, inspector: Inspector, web_id: str) -> None:
+    def __init__(
+        self, inspector: Inspector, web_id: str, recent: RecentRows | None = None, *, replay: bool = False
+    ) -> None:
+        """Unless it is a `replay`, lines that came before, in this web or in `recent`, overrule an OK."""
         if not inspector.segmenter.tileable:
             message = f"{inspector.info.name} needs whole scans: a web takes a lean model that ignores no lines"
             raise PartError(Cause.UNKNOWN_MODEL, message)
         inspector.segmenter.passes()
         self._inspector, self._id, self._order = inspector, web_id, StripOrder(inspector.info.geometry)
-        self._context = Processing.of(inspector.model.metadata).context_lines(outline=True)
+        self._sender = None if replay else Sender(recent or RecentRows(), web_id, web_id)
+        self._context = max(Processing.of(inspector.model.metadata).context_lines(outline=True), _CHECKED_BEFORE_LINES)
         self._buffer: Pixels = np.zeros((0, 0), np.uint8)
         self._sweep: Sweep | None = None
         # The web's line that the buffer starts with, and how many lines it holds.
@@ -89,16 +97,17 @@ class Web:
     def _section(self, outputs: Outputs) -> WebSection:
         first, lines = self.reported, len(outputs.mask)
         self.reported += lines
-        # With the lines before it, so that a fault is seen even where a cut divides it.
-        around = self._buffer[: min(max(self.reported - self._origin, MIN_SIDE_PX), self._held)]
-        survey = Survey(len(around)).extend(around)
+        # With the lines round it, so that a fault is seen even where a cut divides it.
+        start, inspector = first - self._origin, self._inspector
+        around = self._buffer[: min(start + lines + _STEP_LINES, self._held)]
+        scan = measure(around, inspector.info.geometry)
+        checks = Checks(scan, inspector.limits, self._sender, self._origin, slice(start, start + lines))
         try:
-            check_lines(survey, self._inspector.model.metadata.exposure, self._origin)
-            result = Inspection(self._inspector, self._id).conclude(
-                outputs, survey, (lines, around.shape[1]), wraps=False
-            )
+            checks.before_verdict()
+            result = Inspection(inspector, self._id).conclude(outputs, checks, (lines, scan.width), wraps=False)
         except PartError as error:
-            return WebSection(first, lines, Result.failed(self._id, error, self._inspector.info))
+            failed = Result.failed(self._id, error, inspector.info)
+            return WebSection(first, lines, replace(failed, focus=checks.focus()))
         defects = tuple(replace(defect, y=first + defect.y) for defect in result.defects)
         held = (replace(defect, y=defect.y - self._origin) for defect in defects)
         windows = cut_windows(held, self._buffer[: self._held]) if self._inspector.classifier else ()

@@ -7,13 +7,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import special, stats
 
-from flawline.errors import FlawlineError
-from flawline.metadata import Calibration, KnownAnswer
-from flawline.result import Verdict
+from flawline.errors import FlawlineError, PartError
+from flawline.metadata import Calibration, Capture, Exposure, Geometry, KnownAnswer, Metadata
+from flawline_engine.capture.checks import Limits
+from flawline_engine.capture.limits import learn_capture, learn_exposure, tightened
+from flawline_engine.capture.survey import measure
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
 from flawline_engine.self_test import SCORE_TOLERANCE
 from flawline_training.dataset import Scan
+from flawline_training.outliers import within, without_bad_captures, without_blanks
 
 MIN_SCANS = 3
 CONFIDENCE = 0.95
@@ -27,13 +30,15 @@ _log = logging.getLogger(__name__)
 
 
 def score_scans(model: Model, scans: Sequence[Scan]) -> list[float]:
-    """Through the engine that will serve, in its precision."""
-    with Inspector.open(model, threshold=0.999999) as inspector:
-        results = [inspector.inspect(scan.pixels) for scan in scans]
-    for scan, result in zip(scans, results, strict=True):
-        if result.verdict is Verdict.ERROR:
-            raise FlawlineError(f"{scan.path}: {result.error}")
-    return [result.score for result in results]
+    """Through the engine that will serve, in its precision. The scans must have a size that the model admits."""
+    threshold = 0.999999
+    with Inspector.open(model, threshold=threshold) as inspector:
+        return [inspector.segmenter.finish(scan.pixels, threshold).checked(threshold).score for scan in scans]
+
+
+def learn_limits(scans: Sequence[Scan], geometry: Geometry) -> tuple[Exposure, Capture]:
+    measured = [measure(scan.pixels, geometry) for scan in scans]
+    return learn_exposure(measured), learn_capture(measured)
 
 
 def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer) -> Calibration:
@@ -90,6 +95,7 @@ def recalibrated(
     metadata = model.metadata
     scores: Sequence[float] = metadata.calibration.good_scores
     if scans is not None:
+        metadata, scans = _with_limits(metadata, scans)
         trained_on = set(metadata.trained_on)
         fresh = [scan for scan in scans if scan.fingerprint not in trained_on]
         if len(fresh) < len(scans):
@@ -108,3 +114,19 @@ def recalibrated(
     else:
         raise FlawlineError(f"the threshold must lie between 0 and 1, got {threshold}")
     return Model.create(model.proto, replace(metadata, calibration=calibration))
+
+
+def _with_limits(metadata: Metadata, scans: Sequence[Scan]) -> tuple[Metadata, list[Scan]]:
+    """A model that has no limits of capture learns them from these scans. Returns the usable ones too."""
+    geometry, scans = metadata.geometry, without_blanks(scans)
+    for scan in scans:
+        try:
+            geometry.check(*scan.pixels.shape)
+        except PartError as error:
+            raise FlawlineError(f"{scan.path}: {error}") from error
+    if metadata.capture:
+        return metadata, within(Limits(metadata.exposure, metadata.capture), scans, geometry)
+    scans = without_bad_captures(scans, geometry)
+    exposure, capture = learn_limits(scans, geometry)
+    _log.info("Adding the checks of focus, contrast and texture, from %d scans", len(scans))
+    return replace(metadata, exposure=tightened(metadata.exposure, exposure), capture=capture), scans

@@ -14,10 +14,9 @@ from flawline.metadata import Calibration, Geometry, Metadata
 from flawline.scan import fingerprint
 from flawline_engine.graph import BORDER_PX, MULTIPLE_PX, Processing
 from flawline_engine.model import Model
-from flawline_engine.plausibility import measure_exposure
 from flawline_engine.self_test import known_scan
 from flawline_training import lean_recipe, paper_recipe
-from flawline_training.calibration import MIN_SCANS, calibrate, score_scans
+from flawline_training.calibration import MIN_SCANS, calibrate, learn_limits, score_scans
 from flawline_training.dataset import Scan, geometry_of
 from flawline_training.export import check_parity, export, restore
 from flawline_training.holdout import hold_out
@@ -25,6 +24,7 @@ from flawline_training.known_answer import make_known_answer
 from flawline_training.material import Labelled, Material
 from flawline_training.networks import Lean, Network, Paper
 from flawline_training.options import Architecture, Options
+from flawline_training.outliers import without_bad_captures, without_blanks, without_odd_sizes
 from flawline_training.schedule import Progress, Schedule
 
 MIN_GOOD_SCANS = 2 * MIN_SCANS
@@ -48,6 +48,9 @@ def train(
     start: Model | None = None,
     progress: Progress = lambda _: None,
 ) -> Trained:
+    if len(scans) >= MIN_GOOD_SCANS:
+        scans = without_odd_sizes(without_blanks(scans))
+        scans = without_bad_captures(scans, geometry_of(scans, options))
     if len(scans) < MIN_GOOD_SCANS:
         raise FlawlineError(
             f"training needs at least {MIN_GOOD_SCANS} different good scans, and 20 or more are better: "
@@ -58,7 +61,8 @@ def train(
     keep_freed_memory()
     torch.manual_seed(options.seed)
     rng = np.random.default_rng(options.seed)
-    geometry, exposure = geometry_of(scans, options), measure_exposure(scan.pixels for scan in scans)
+    geometry = geometry_of(scans, options)
+    exposure, capture = learn_limits(scans, geometry)
     processing = _processing(options, geometry)
     seen = set(start.metadata.trained_on if start else ()).union(*{labelled.sources for labelled in defective})
     learnt, held_out = hold_out(rng, scans, seen)
@@ -86,6 +90,7 @@ def train(
         bits=options.bits,
         trained_on=tuple(sorted(seen)),
         calibrated_on=tuple(scan.fingerprint for scan in held_out),
+        capture=capture,
     )
     scored = [*held_out, *learnt]
     scores = score_scans(Model.create(graph, metadata), scored)

@@ -1,0 +1,56 @@
+"""Finding columns that show nothing: those that keep one value, or copy their neighbour."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from flawline.mask import Bools
+from flawline.scan import Pixels
+from flawline_engine.capture.rows import BLOCK_ROWS, SAMPLES, Rows, run_lengths
+
+KINDS = STUCK, BLACK, WHITE, BRIEFLY_STUCK = "stuck", "black", "white", "briefly stuck"
+"""Black and white columns can be background or glare that good scans have too, so each has a limit of its own."""
+_STEP_ROWS, _COMPARED = 16, 12
+_FEWEST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class DeadColumns:
+    kind: str
+    columns: range
+    rows: range
+
+
+def find_dead_columns(pixels: Pixels, judged: Bools) -> list[DeadColumns]:
+    """The widest run of each kind in each stretch of rows, among the `judged` columns."""
+    step = min(_STEP_ROWS, len(pixels) // _COMPARED)
+    span = step * _COMPARED
+    sampled = pixels[: len(pixels) // span * span : step]
+    # The last stretch overlaps the one before, so that it is as long as the others.
+    stretches = np.concatenate([sampled, pixels[-span::step]]).reshape(-1, _COMPARED, pixels.shape[1])
+    lowest, highest = stretches.min(axis=1), stretches.max(axis=1)
+    dead = lowest == highest
+    dead[:, 1:] |= (stretches[:, :, 1:] == stretches[:, :, :-1]).all(axis=1)
+    dead &= judged
+    found = []
+    for number in np.flatnonzero(dead.any(axis=1)).tolist():
+        top = min(number * span, len(pixels) - span)
+        # A camera's gain or shading correction can leave saturated pixels under 255.
+        black, white = highest[number] <= 1, lowest[number] >= max(int(highest[number].max()) - 1, 2)
+        for kind, chosen in ((STUCK, ~black & ~white), (BLACK, black), (WHITE, white)):
+            widths = run_lengths(dead[number] & chosen)
+            if widths[left := int(widths.argmax())]:
+                found.append(DeadColumns(kind, range(left, left + widths[left]), range(top, top + span)))
+    return found
+
+
+def find_briefly_stuck(rows: Rows, judged: Bools) -> list[DeadColumns]:
+    """The same for far fewer rows, among the sampled columns, so it takes a wider run."""
+    width, found = len(judged), []
+    stuck = rows.unchanging & judged[np.arange(1, 2 * SAMPLES, 2) * width // (2 * SAMPLES)]
+    for block in np.flatnonzero(np.count_nonzero(stuck, axis=1) >= _FEWEST_SAMPLES).tolist():
+        counts = run_lengths(stuck[block])
+        if counts[first := int(counts.argmax())] >= _FEWEST_SAMPLES:
+            columns = range(first * width // SAMPLES, (first + counts[first]) * width // SAMPLES)
+            found.append(DeadColumns(BRIEFLY_STUCK, columns, range(block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS)))
+    return found

@@ -1,0 +1,109 @@
+"""Recognising rows that a line has sent before. A camera's buffers are a ring, so old rows come back unchanged."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from flawline.mask import Bools
+from flawline.scan import Pixels
+from flawline_engine.capture.rows import Prints, Rows, sample_rows
+
+REMEMBERED_ROWS = 2**18
+"""At least this many: 78 scans of 3,335 rows."""
+_BLOCK_ROWS = 2**16
+"""Rows are sorted in blocks, so that adding a part sorts few of them and a search visits few blocks."""
+_SIEVE_BITS = 19
+
+
+@dataclass(frozen=True)
+class Stale:
+    rows: Bools
+    source: str
+    """The id of the part that first had the first of them. Empty if it had none, or is forgotten."""
+
+
+@dataclass(frozen=True)
+class Sender:
+    """A part or a web, and the line that it is on."""
+
+    recent: "RecentRows"
+    id: str
+    retry_key: str
+    """The same when the same part is sent again. Empty if it cannot be."""
+
+    def remember(self, pixels: Pixels) -> None:
+        """For a part that got no verdict. Its rows are in the camera's buffers all the same."""
+        if len(pixels) > 1:
+            rows = Rows(sample_rows(pixels))
+            self.recent.add(self, rows.prints, rows.distinctive)
+
+
+@dataclass(frozen=True)
+class _Sent:
+    id: str
+    retry_key: str
+    first_row: int
+    prints: Prints
+    """In the order of the rows. Zero for one that an earlier part had."""
+
+
+@dataclass
+class _Block:
+    sent: list[_Sent] = field(default_factory=list)
+    prints: Prints = field(default_factory=lambda: np.zeros(1, np.uint64))
+    """Sorted, and never empty."""
+    sieve: Bools = field(default_factory=lambda: np.zeros(2**_SIEVE_BITS, bool))
+    """True at the top bits of each print. It spares nine in ten searches."""
+
+
+class RecentRows:
+    """Those of one line. Any number of threads may call."""
+
+    def __init__(self) -> None:
+        self._blocks = deque([_Block()], maxlen=REMEMBERED_ROWS // _BLOCK_ROWS + 1)
+        self._lock = threading.Lock()
+
+    def add(self, sender: Sender, prints: Prints, compared: Bools, first_row: int = 0) -> Stale | None:
+        """Remember the `compared` rows, and return those of them that came before, other than in a retry."""
+        wanted = np.sort(prints[compared])
+        if not len(wanted):
+            return None
+        tops = (wanted >> np.uint64(64 - _SIEVE_BITS)).astype(np.intp)
+        with self._lock:
+            seen = np.zeros(len(wanted), bool)
+            for block in self._blocks:
+                likely = np.flatnonzero(block.sieve.take(tops))
+                seen[likely] |= (
+                    block.prints.take(block.prints.searchsorted(wanted[likely]), mode="clip") == wanted[likely]
+                )
+            stale, found = np.zeros_like(compared), None
+            if seen.any():
+                stale = compared & np.isin(prints, wanted[seen]) & ~self._retried(sender, prints, first_row)
+            if stale.any():
+                first = prints[stale.argmax()]
+                found = Stale(stale, next((sent.id for sent in self._sent() if first in sent.prints), ""))
+            if len(self._blocks[-1].prints) >= _BLOCK_ROWS:
+                self._blocks.append(_Block())
+            # Stale rows are remembered again. Otherwise they would be new once their first part is forgotten.
+            block = self._blocks[-1]
+            # Of two sorted runs, a stable sort is a merge.
+            block.prints = np.sort(np.concatenate([block.prints, wanted]), kind="stable")
+            block.sieve[tops] = True
+            block.sent.append(_Sent(sender.id, sender.retry_key, first_row, prints * ~stale))
+            return found
+
+    def _retried(self, sender: Sender, prints: Prints, first_row: int) -> Bools:
+        """Rows that this same part had before, in the same place."""
+        same = np.zeros(len(prints), bool)
+        for sent in self._sent():
+            if sender.retry_key and sent.retry_key == sender.retry_key:
+                offset = sent.first_row - first_row
+                start, stop = max(offset, 0), min(offset + len(sent.prints), len(prints))
+                if start < stop:
+                    same[start:stop] |= prints[start:stop] == sent.prints[start - offset : stop - offset]
+        return same
+
+    def _sent(self) -> list[_Sent]:
+        return [sent for block in self._blocks for sent in block.sent]

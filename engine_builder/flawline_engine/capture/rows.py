@@ -1,0 +1,171 @@
+"""Figures for each row of a scan, from a sample of its columns."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from flawline.mask import Bools
+from flawline.scan import Pixels
+
+Figures = NDArray[np.float64]
+Prints = NDArray[np.uint64]
+
+SAMPLES, ZONES = 128, 8
+BLOCK_ROWS, TRAVEL_ROWS, PACE_ROWS, ZONE_ROWS = 32, 128, 32, 512
+AVERAGED_ROWS = 8
+_FAR_ROWS = 24
+_WHITE, _LIT = 254, 16
+_WEIGHTS = np.random.default_rng(0).integers(2**63, size=SAMPLES // 8, dtype=np.uint64) | np.uint64(1)
+_LEAST_CHANGES = SAMPLES // 8
+"""A row that differs from the one before in fewer samples is too bare to be told from another part's."""
+
+
+def sample_rows(pixels: Pixels, into: Pixels | None = None) -> Pixels:
+    """(rows, SAMPLES)"""
+    return np.asarray(cv2.resize(pixels, (SAMPLES, len(pixels)), into, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+
+
+class Rows:
+    """Levels and changes are in grey levels. Each figure has a value for every row, unless it says otherwise."""
+
+    def __init__(self, sample: Pixels) -> None:
+        self._sample = sample
+        self._steps = self._differences(1)
+        self.level, self.change = _row_means(sample), _row_means(self._steps)
+        """The mean, and the mean difference from the row before."""
+
+    @cached_property
+    def clipped(self) -> Figures:
+        """The share that is white."""
+        return _row_means((self._sample >= _WHITE).view(np.uint8))
+
+    @cached_property
+    def travel(self) -> Figures:
+        """For each run of TRAVEL_ROWS: by what share rows that are far apart differ more than neighbours do."""
+        far = _row_means(self._differences(_FAR_ROWS))
+        return running_mean(far, TRAVEL_ROWS) / (running_mean(self.change, TRAVEL_ROWS) + 1e-6) - 1
+
+    @cached_property
+    def pace(self) -> Figures:
+        """Like `travel`, for runs of PACE_ROWS that start every AVERAGED_ROWS. Sensor noise alone gives zero.
+
+        Averaging rows before they are compared takes out enough noise to tell from so few.
+        """
+        sums = self._sums
+        apart = cv2.reduce(cv2.absdiff(sums[2:], sums[:-2]), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32F)[:, 0] / SAMPLES
+        far = (apart[1:] + apart[:-1]) / 2 / np.sqrt(AVERAGED_ROWS)
+        neighbours = running_mean(self.change[1:], PACE_ROWS - 1)[::AVERAGED_ROWS]
+        return np.asarray(far / (neighbours + 1e-6) - 1, np.float64)
+
+    @cached_property
+    def jump(self) -> Figures:
+        """The change into each row, over the larger of those into its neighbours.
+
+        A lens spreads any real edge over several rows. Rows that were dropped leave one that is sharp.
+        """
+        padded = np.concatenate([self.change[:1], self.change, self.change[-1:]])
+        return self.change / (np.maximum(padded[2:], padded[:-2]) + 1)
+
+    @cached_property
+    def shadows(self) -> float:
+        """The darkest parts against the mean, as a logarithm. Fog lifts them, and so does a part without its edges."""
+        levels = self._sums[:: 1 + len(self._sums) // 32].ravel() / AVERAGED_ROWS + 8
+        darkest = np.partition(levels, few := len(levels) // 40)[:few]
+        return float(np.log(darkest.mean() / levels.mean()))
+
+    @cached_property
+    def zones(self) -> tuple[Figures, Figures]:
+        """(runs, ZONES) each: the level as a share of the whole width's, and the change.
+
+        They are for runs of ZONE_ROWS that start every BLOCK_ROWS.
+        """
+        blocks = _block_sums(self._sums, BLOCK_ROWS // AVERAGED_ROWS), self._block_changes
+        by_zone = (sums.reshape(len(sums), ZONES, -1).sum(axis=2) / (BLOCK_ROWS * SAMPLES // ZONES) for sums in blocks)
+        level, change = (running_mean(values, ZONE_ROWS // BLOCK_ROWS) for values in by_zone)
+        return level / (level.mean(axis=1, keepdims=True) + 1e-6), change
+
+    @cached_property
+    def unchanging(self) -> Bools:
+        """(blocks of BLOCK_ROWS, SAMPLES): the columns that keep one value which is neither dark nor saturated."""
+        first = self._sample[::BLOCK_ROWS][: len(self._block_changes)]
+        return (self._block_changes == 0) & (first >= _LIT) & (first < first.max())
+
+    @cached_property
+    def lost(self) -> Bools:
+        """Rows that are zero all along, or over much of the width beside a lit row, as a lost packet leaves them."""
+        sample, level = self._sample, self.level
+        lost: Bools = level == 0
+        beside = np.maximum(np.append(level[1:], 0), np.append(0, level[:-1]))
+        for row in np.flatnonzero(level < 0.7 * beside):
+            lit = sample[max(row - 1, 0) : row + 2].max(axis=0) >= _LIT
+            lost[row] |= np.count_nonzero(lit & (sample[row] == 0)) > SAMPLES // 3
+        return lost
+
+    @cached_property
+    def prints(self) -> Prints:
+        """Equal for equal rows. Sensor noise keeps any two rows that a camera really took apart."""
+        return np.asarray(np.einsum("ij,j", self._sample.view(np.uint64), _WEIGHTS), np.uint64)
+
+    @cached_property
+    def distinctive(self) -> Bools:
+        """False where another part could have the same row by chance: in a blank or saturated stretch."""
+        changes = _row_means((self._steps > 0).view(np.uint8)) * SAMPLES
+        # The first row of a blank stretch differs from the one before it, but not from the next.
+        return np.minimum(changes, np.append(changes[1:], changes[-1])) >= _LEAST_CHANGES
+
+    @cached_property
+    def lags(self) -> NDArray[np.intp]:
+        """How far back the same row came last. Zero for a row that is new."""
+        lags = np.zeros(len(self.level), np.intp)
+        # Sorting the values alone is several times faster, and nearly always the end of it.
+        if not np.diff(np.sort(self.prints)).all():
+            order = np.argsort(self.prints, kind="stable")
+            same = np.flatnonzero(np.diff(self.prints[order]) == 0)
+            lags[order[same + 1]] = order[same + 1] - order[same]
+        return lags
+
+    @cached_property
+    def _sums(self) -> NDArray[np.uint16]:
+        return _block_sums(self._sample, AVERAGED_ROWS)
+
+    @cached_property
+    def _block_changes(self) -> NDArray[np.uint16]:
+        return _block_sums(self._steps, BLOCK_ROWS)
+
+    def _differences(self, lag: int) -> Pixels:
+        """The first rows have none so far before them, and are compared with later ones."""
+        sample = self._sample
+        differences = np.empty_like(sample)
+        cv2.absdiff(sample[lag:], sample[:-lag], differences[lag:])
+        differences[:lag] = differences[lag : 2 * lag]
+        return differences
+
+
+def running_mean(values: Figures, count: int) -> Figures:
+    """Along the first axis, for each run of `count`. Fewer values than that are one run."""
+    count = min(count, len(values))
+    sums = values.cumsum(axis=0)
+    means: Figures = sums[count - 1 :].copy()
+    means[1:] -= sums[:-count]
+    means /= count
+    return means
+
+
+def run_lengths(values: NDArray[np.intp] | Bools) -> NDArray[np.intp]:
+    """For each value, the length of the run of equal ones that it is in. Zero where it is zero."""
+    if not values.any():
+        return np.zeros(len(values), np.intp)
+    edges = np.flatnonzero(values[1:] != values[:-1]) + 1
+    lengths = np.diff(edges, prepend=0, append=len(values))
+    return np.where(values, lengths.repeat(lengths), 0)
+
+
+def _row_means(values: Pixels) -> Figures:
+    return np.asarray(cv2.reduce(values, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0] / SAMPLES, np.float64)
+
+
+def _block_sums(values: NDArray[np.uint8] | NDArray[np.uint16], rows: int) -> NDArray[np.uint16]:
+    blocks = len(values) // rows
+    return np.asarray(values[: blocks * rows].reshape(blocks, rows, SAMPLES).sum(axis=1, dtype=np.uint16))
