@@ -14,7 +14,7 @@ Pixels = NDArray[np.uint8]
 """(lines, width) for grey, or (lines, width, 3) in RGB order."""
 
 RawPixels = NDArray[Any]
-"""The same, or (lines, width) of uint16."""
+"""The same, or grey as uint16. Grey may also be (lines, width, 1), as camera libraries return it."""
 
 Floats = NDArray[np.float32]
 
@@ -52,6 +52,9 @@ class Strip:
     pixel_format: PixelFormat
     pixels: RawPixels
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pixels", _without_lone_channel(self.pixels))
+
     def grey(self) -> Pixels:
         if self.pixel_format.bits > 8:
             return to_8_bits(self.pixels, self.pixel_format.bits)
@@ -63,13 +66,21 @@ def format_of(pixels: object, *, bgr: bool = False, bits: int | None = None) -> 
     came = type(pixels).__name__
     if isinstance(pixels, np.ndarray):
         came = f"{pixels.dtype} of shape {pixels.shape}"
-        if pixels.dtype == np.uint8 and pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,)):
-            return PixelFormat.MONO8 if pixels.ndim == 2 else PixelFormat.BGR8 if bgr else PixelFormat.RGB8
-        if pixels.dtype.str[1:] == "u2" and pixels.ndim == 2:
+        is_grey = _without_lone_channel(pixels).ndim == 2
+        if pixels.dtype == np.uint8 and is_grey:
+            return PixelFormat.MONO8
+        if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):
+            return PixelFormat.BGR8 if bgr else PixelFormat.RGB8
+        if pixels.dtype.str[1:] == "u2" and is_grey:
             if bits in (10, 12, 16):
                 return PixelFormat(f"Mono{bits}")
             came += f" with bits={bits}: state 10, 12 or 16"
-    raise PartError(Cause.MALFORMED_SCAN, f"expected uint8 of shape (lines, width) or (lines, width, 3), got {came}")
+    expected = "uint8 of shape (lines, width), (lines, width, 1) or (lines, width, 3)"
+    raise PartError(Cause.MALFORMED_SCAN, f"expected {expected}, got {came}")
+
+
+def _without_lone_channel(pixels: RawPixels) -> RawPixels:
+    return pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels
 
 
 def to_8_bits(pixels: RawPixels, bits: int) -> Pixels:
@@ -80,7 +91,7 @@ def to_8_bits(pixels: RawPixels, bits: int) -> Pixels:
 
 def to_grey(pixels: Pixels, *, bgr: bool = False) -> Pixels:
     """The luminance that a model file computes. Done as strips arrive, it costs nothing after the last line."""
-    if pixels.ndim == 2:
+    if (pixels := _without_lone_channel(pixels)).ndim == 2:
         return pixels
     import cv2  # A client that sends its pixels as they are starts without it.
 
@@ -96,4 +107,5 @@ def fingerprint(pixels: Pixels) -> str:
 
 def to_rgb(pixels: Pixels) -> Pixels:
     """A fresh (lines, width, 3) array with the same luminance."""
+    pixels = _without_lone_channel(pixels)
     return np.stack([pixels] * 3, axis=2) if pixels.ndim == 2 else pixels.copy()

@@ -25,7 +25,7 @@ ThresholdOption = Annotated[
     float | None, typer.Option(help="Reject above this score, in place of the model's own threshold.")
 ]
 BitsOption = Annotated[
-    int | None, typer.Option(min=9, max=16, help="How many bits of 16-bit files are used. The model remembers it.")
+    int | None, typer.Option(min=9, max=16, help="How many bits of 16-bit files the camera uses. A model remembers it.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ServerOption = Annotated[str, typer.Option(metavar="HOST:PORT", help="The server, or several with commas between.")]

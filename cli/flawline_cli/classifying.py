@@ -45,11 +45,11 @@ def classify(
     tls_key: TlsKeyOption = None,
 ) -> None:
     """Name the kind of each patch. Exits with 2 on any error."""
-    from flawline.images import read_ahead
+    from flawline.images import read_each
 
     files, failed = image_files(paths), False
     with _namer(model, server, backend, Tls.if_any(tls_ca, tls_cert, tls_key)) as (name, remembered):
-        patches = map(_patch, read_ahead([Path(file) for file in files], bits or remembered))
+        patches = map(_patch, read_each([Path(file) for file in files], bits, remembered))
         for first in range(0, len(files), _BATCH):
             batch = list(itertools.islice(patches, _BATCH))
             answers = iter(name([patch for patch in batch if not isinstance(patch, Classification)]))

@@ -54,14 +54,14 @@ def inspect(
 ) -> None:
     """Judge scans. Exits with 0 if all are OK, 1 if any is NOK, and 2 on any error."""
     from flawline.allocator import keep_freed_memory
-    from flawline.images import read_ahead
+    from flawline.images import read_each
 
     keep_freed_memory()
     files = image_files(paths)
     names = _output_names(files) if masks or overlays or patches else [Path()] * len(files)
     code = 0
     with _judge(model, server, backend, threshold, Tls.if_any(tls_ca, tls_cert, tls_key)) as (judge, remembered):
-        readings = read_ahead([Path(file) for file in files], bits or remembered)
+        readings = read_each([Path(file) for file in files], bits, remembered)
         for file, name, reading in zip(files, names, readings, strict=True):
             try:
                 pixels = reading.result()

@@ -9,7 +9,7 @@ import numpy as np
 from flawline.classification import UNKNOWN, Classification, ClassifierInfo
 from flawline.errors import EngineError, PartError
 from flawline.patches import PATCH_PX, fit_patch
-from flawline.scan import Floats, Pixels
+from flawline.scan import Floats, Pixels, RawPixels, Strip, format_of
 from flawline_engine.backends import Backend, open_fastest, open_runner
 from flawline_engine.backends.base import Sizes
 from flawline_engine.classifier_graph import CONFIDENCES, specialise_classifier
@@ -56,9 +56,9 @@ class Classifier:
     def open(cls, model: ClassifierModel, backend: Backend = Backend.AUTO) -> Self:
         return open_fastest(model.name, backend, lambda candidate: cls(model, candidate))
 
-    def classify(self, patches: Sequence[Pixels | PartError]) -> list[Classification]:
-        """Grey patches of any sizes. A fault, given or found, is that one patch's `error`."""
-        fitted = [_fitted(patch) for patch in patches]
+    def classify(self, patches: Sequence[RawPixels | PartError]) -> list[Classification]:
+        """Patches of any sizes. A fault, given or found, is that one patch's `error`."""
+        fitted = [_fitted(patch, self.info.bits) for patch in patches]
         rows = iter(self.confidences([patch for patch in fitted if not isinstance(patch, PartError)]).tolist())
         return [
             Classification(error=str(patch)) if isinstance(patch, PartError) else self._decide(next(rows))
@@ -98,8 +98,10 @@ class Classifier:
             raise EngineError(f"the engine failed its self-test: a known patch's confidences are off by {error:.3f}")
 
 
-def _fitted(patch: Pixels | PartError) -> Pixels | PartError:
+def _fitted(patch: RawPixels | PartError, bits: int | None) -> Pixels | PartError:
+    if isinstance(patch, PartError):
+        return patch
     try:
-        return patch if isinstance(patch, PartError) else fit_patch(patch)
+        return fit_patch(Strip(0, format_of(patch, bits=bits), patch).grey())
     except PartError as error:
         return error

@@ -23,21 +23,30 @@ def test_every_8_bit_form_gives_the_same_pixels(tmp_path, name, mode):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
-@pytest.mark.parametrize("bits", [10, 12, 16])
-def test_16_bit_files_need_their_depth_stated(tmp_path, suffix, bits):
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_16_bit_files_with_room_to_spare_need_their_depth_stated(tmp_path, suffix, bits):
     cv2.imwrite(path := tmp_path / f"a.{suffix}", GREY.astype(np.uint16) << (bits - 8))
     assert np.array_equal(read_scan(path, bits), GREY)
     with pytest.raises(PartError, match="--bits"):
         read_scan(path)
-    with pytest.raises(PartError, match="does not fit 9 bits"):
+    with pytest.raises(PartError, match=f"does not fit 9 bits: give --bits {bits}"):
         read_scan(path, 9)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_a_16_bit_file_that_uses_its_whole_range_needs_no_option(tmp_path, suffix):
+    cv2.imwrite(path := tmp_path / f"a.{suffix}", GREY.astype(np.uint16) * 257)
+    assert np.array_equal(read_scan(path), GREY)
+    with pytest.raises(PartError, match="--bits 16"):
+        read_scan(path, 12)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "ppm"])
 def test_16_bit_colour_is_never_cut_to_its_high_byte_in_silence(tmp_path, suffix):
     cv2.imwrite(path := tmp_path / f"a.{suffix}", np.dstack([GREY.astype(np.uint16) * 257] * 3))
-    assert np.array_equal(to_grey(read_scan(path, 16)), GREY)
-    for bits in (None, 12):
+    assert np.array_equal(to_grey(read_scan(path)), GREY)
+    cv2.imwrite(path, np.dstack([GREY.astype(np.uint16) * 16] * 3))
+    for bits in (None, 12, 16):
         with pytest.raises(PartError, match="bits"):
             read_scan(path, bits)
 
@@ -79,6 +88,16 @@ def test_strays_in_a_folder_are_passed_over(tmp_path):
     for name in ("Thumbs.db", "._a.png", "notes.txt", "b.PNG", "a.Jpeg"):
         (tmp_path / name).touch()
     assert [path.name for path in find_images(tmp_path)] == ["a.Jpeg", "b.PNG"]
+
+
+def test_links_are_followed_but_no_folder_is_read_twice_and_none_from_above(tmp_path):
+    for name in ("scans/z/1.png", "elsewhere/2.png", "neighbour/3.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    links = {"a": ".", "b": ".", "latest": "z", "z/up": "../..", "more": "../elsewhere", "more/back": "../scans"}
+    for link, target in (links | {"too": "../elsewhere", "more/up": "..", "knot": "knot", "dead": "none"}).items():
+        (tmp_path / "scans" / link).symlink_to(target)
+    assert find_images(tmp_path / "scans") == [tmp_path / "scans/more/2.png", tmp_path / "scans/z/1.png"]
 
 
 def test_luminance_has_the_papers_weights_in_either_channel_order():
