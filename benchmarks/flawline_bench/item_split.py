@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flawline.classification import GOOD
-from flawline_training.dataset import cases
+from flawline_training.layout import cases
 
 _SAME_TILE = 600
 """The exposures of one magnetic tile have file numbers closer than this."""
@@ -21,7 +21,7 @@ def split_defects(dataset: Path, folder: Path) -> None:
         labelled.update(sorted({items[case.path] for case in tests if case.kind == kind})[::2])
     for case in tests:
         side = "labelled" if items[case.path] in labelled else "unseen"
-        for source in filter(None, (case.path, case.mask_path)):
+        for source in (case.path, *case.mask_paths):
             target = folder / side / source.relative_to(dataset)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)

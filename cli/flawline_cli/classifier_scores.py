@@ -31,17 +31,18 @@ def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None
 
 
 def evaluate_classifier(
-    model: "ClassifierModel", folder: Path, backend: Backend, report: Path | None, as_json: bool
+    model: "ClassifierModel", folder: Path, backend: Backend, bits: int | None, report: Path | None, as_json: bool
 ) -> None:
     from flawline_engine.classifier import Classifier
+    from flawline_training.classifiers.examples import relabelled
     from flawline_training.classifiers.scores import classify_examples
 
-    collection, seen = collect_examples([folder], model.metadata.bits), set(model.metadata.trained_on)
+    collection, seen = collect_examples([folder], bits or model.metadata.bits), set(model.metadata.trained_on)
     fresh = [example for example in collection.examples if not example.generated and example.fingerprint not in seen]
     if not fresh:
         raise FlawlineError(f"{folder} holds no real image that is new to {model.name}")
     with Classifier.open(model, backend) as classifier:
-        outcomes = classify_examples(classifier, fresh)
+        outcomes = classify_examples(classifier, [relabelled(example, model.metadata.labels) for example in fresh])
     method = f"Tested on {len(fresh)} patches."
     if left_out := len(collection.examples) - len(fresh):
         method += f" Left out {left_out} that were generated or trained on."

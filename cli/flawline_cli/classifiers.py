@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,6 +59,7 @@ def train_classifier(
 
     collection = collect_examples(folders, bits)
     _check_classes(collection)
+    options = replace(options, bits=collection.bits)
     examples, seen = collection.examples, collection.seen
     order = "contiguous" if contiguous else "random"
     if folds:
@@ -118,7 +120,8 @@ def augment(
         typer.Option(metavar="DIR", help="Good images of a second surface, for CycleGAN to translate to and from."),
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Your own labels for pix2pix, as KIND/NAME.png, white on black.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Your own labels for pix2pix, as KIND/NAME.png, drawn like masks."),
     ] = None,
     size: Annotated[Size, typer.Option(help="Of the generators. The paper's need a GPU.")] = Size.SMALL,
     minutes: Annotated[float | None, typer.Option(help="Train each generator for this long.")] = None,
@@ -128,8 +131,6 @@ def augment(
     bits: BitsOption = None,
 ) -> None:
     """Generate more images of each class, for `train-classifier` and `train --defects`."""
-    from dataclasses import replace
-
     from flawline.images import check_new_folder
 
     options = GeneratorOptions(tuple(dict.fromkeys(method or ())), count, size, minutes, steps, seed)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,7 @@ from flawline.tls import Tls
 from flawline_cli.arguments import (
     MODEL_HELP,
     BackendOption,
+    BitsOption,
     JsonOption,
     ModelArgument,
     ReportOption,
@@ -23,8 +24,11 @@ from flawline_cli.arguments import (
     check_writable,
 )
 from flawline_cli.classifier_scores import evaluate_classifier
-from flawline_cli.terminal import print_table, progress_bar
+from flawline_cli.terminal import print_table, printable, progress_bar
 from flawline_engine.backends import Backend
+
+if TYPE_CHECKING:
+    from flawline_training.evaluation import Evaluation
 
 
 def evaluate(
@@ -40,6 +44,7 @@ def evaluate(
     report: ReportOption = None,
     backend: BackendOption = Backend.AUTO,
     threshold: ThresholdOption = None,
+    bits: BitsOption = None,
 ) -> None:
     """Measure a segmenter or a classifier on a test set, through the engine that serves it."""
     from flawline.allocator import keep_freed_memory
@@ -52,30 +57,41 @@ def evaluate(
     if not isinstance(loaded := load_either(model), Model):
         if threshold is not None:
             raise FlawlineError(f"{loaded.name} is a classifier, which has no --threshold")
-        evaluate_classifier(loaded, dataset, backend, report, as_json)
+        evaluate_classifier(loaded, dataset, backend, bits, report, as_json)
         return
     with Inspector.open(loaded, backend, threshold) as inspector:
         with progress_bar("Inspecting") as progress:
-            outcomes, left_out = evaluation.inspect_dataset(inspector, dataset, progress)
-        summary = evaluation.summarise(inspector, outcomes, left_out)
+            run = evaluation.inspect_dataset(inspector, dataset, bits, progress)
+        summary = evaluation.summarise(inspector, run)
         if report:
             from flawline_training.evaluation_report import render_report
 
-            write_atomically(report, render_report(inspector, dataset.absolute().name, summary, outcomes))
+            write_atomically(report, render_report(inspector, dataset.absolute().name, summary, run))
+    was_measured = len(summary.errors) < len(run.outcomes)
     if as_json:
         fields = asdict(summary)
         print(json.dumps(fields.pop("overall") | fields))
-        return
-    print(f"{summary.model} at the threshold {summary.threshold:.4g}, with 95 % intervals")
-    for name, rate in evaluation.headlines(summary):
-        print(f"  {name + ':':<38}{rate}")
-    print_table(evaluation.table(summary))
-    for path, error in summary.errors.items():
-        print(f"Not inspected, and counted as rejected: {path}: {error}")
-    if left_out:
-        print(f"Left out {len(left_out)} scans that the model was trained or calibrated on, such as {left_out[0]}")
-    if report:
+    elif was_measured:
+        _print_figures(summary)
+    if report and not as_json:
         print(f"Wrote {report}")
+    if not was_measured:
+        raise FlawlineError(summary.mismatch)
+    if summary.mismatch:
+        typer.echo(printable(summary.mismatch), err=True)
+
+
+def _print_figures(summary: "Evaluation") -> None:
+    from flawline_training.evaluation import headlines, table
+
+    print(f"{summary.model} at the threshold {summary.threshold:.4g}, with 95 % intervals")
+    for name, rate in headlines(summary):
+        print(f"  {name + ':':<38}{rate}")
+    print_table(table(summary))
+    for path, error in summary.errors.items():
+        print(printable(f"Not inspected, and counted against the model: {path}: {error}"))
+    if left_out := summary.left_out:
+        print(f"Left out {len(left_out)} scans that the model was trained or calibrated on, such as {left_out[0]}")
 
 
 def bench(

@@ -1,26 +1,24 @@
 """Reading the folders that users give: good scans, labelled defects and test sets."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from flawline.classification import GOOD
-from flawline.errors import FlawlineError
-from flawline.images import find_images, read_ahead, read_scan
+from flawline.errors import Cause, FlawlineError, PartError
+from flawline.images import read_ahead, settle_bits
 from flawline.mask import Bools
 from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
 from flawline.scan import Pixels, fingerprint, to_grey
+from flawline_training import naming
+from flawline_training.layout import LOOSE, Case, cases, read_layout
 from flawline_training.material import Labelled
 from flawline_training.options import Options
-from flawline_training.provenance import MANIFEST, is_generated, sources_of
+from flawline_training.provenance import sources_of
 
-LOOSE = "(no folder)"
-"""The kind of an image that is in no kind's folder."""
-_SPLITS = "train", "test", "val", "valid", "validation"
-_MASK_SUFFIX = "_mask"
 _log = logging.getLogger(__name__)
 
 
@@ -30,36 +28,65 @@ class Scan:
     pixels: Pixels
     """Grey."""
     fingerprint: str
-
-
-@dataclass(frozen=True)
-class Case:
-    """One file of a test set."""
-
-    path: Path
-    kind: str
-    mask_path: Path | None
+    bits: int | None = None
+    """What was stated, or what the 16-bit files of its folder proved."""
 
 
 def good_scans(dataset: Path, bits: int | None = None) -> list[Scan]:
-    """From `train/good`, or from a plain folder. A copy of an earlier scan is left out."""
-    folder = dataset / "train" / GOOD
-    if not folder.is_dir():
-        folder = dataset
-        # In a data set that lacks `train/good`, every defect and mask would be learnt as good.
-        if strays := [name for name in ("train", "test", "ground_truth", GOOD) if (dataset / name).is_dir()]:
-            raise FlawlineError(f"{dataset} has {strays[0]}/ but no train/good/: name the folder of good scans")
-    paths = _images(folder)
-    if folder == dataset and (nested := [path for path in paths if path.parent != folder]):
-        raise FlawlineError(
-            f"{nested[0].parent} may or may not hold good scans: put them all in one folder, or below train/good/"
-        )
+    """From `train/good`, or from a plain folder. Masks, the scans that they mark, and copies are left out."""
+    folder = _good_folder(dataset)
+    layout = read_layout(folder, folder)
+    for case in layout.cases:
+        below = case.path.relative_to(folder).parts[:-1]
+        if below and (folder == dataset or any(map(naming.is_defective_folder, below))):
+            raise FlawlineError(
+                f"{case.path.parent} may or may not hold good scans: put them all in one folder, or below train/good/"
+            )
+    for mask in layout.masks:
+        _log.warning("Leaving out %s, which is a mask", mask)
+    paths = [case.path for case in layout.cases]
+    bits = settle_bits(paths, bits)
     distinct: dict[str, Scan] = {}
-    for path, reading in zip(paths, read_ahead(paths, bits), strict=True):
-        scan = _scan(path, reading.result())
-        if (first := distinct.setdefault(scan.fingerprint, scan)) is not scan:
+    for case, reading in zip(layout.cases, read_ahead(paths, bits), strict=True):
+        try:
+            scan = _scan(case.path, reading.result(), bits)
+        except PartError as error:
+            if error.cause is not Cause.IMPLAUSIBLE_SCAN:
+                raise
+            _log.warning("Leaving out a scan: %s", error)
+            continue
+        if case.mask_paths and (marks := case.marks()).shape == scan.pixels.shape and marks.any():
+            _log.warning("Leaving out %s, in which %s marks a defect", case.path, case.mask_paths[0].name)
+        elif (first := distinct.setdefault(scan.fingerprint, scan)) is not scan:
             _log.warning("Leaving out %s, a copy of %s", scan.path, first.path)
+    if not distinct:
+        raise FlawlineError(f"{folder} holds no good scans, but only masks and the scans in which they mark defects")
     return list(distinct.values())
+
+
+def _good_folder(dataset: Path) -> Path:
+    if not dataset.is_dir():
+        raise FlawlineError(f"{dataset} is not a folder")
+    train = split_folder(dataset, "train")
+    if train and (good := _one_folder(train, GOOD, naming.is_good_folder)):
+        return good
+    # In a data set that lacks `train/good`, every defect would be learnt as good.
+    if strays := [name for name in ("train", "test", "ground_truth", GOOD) if (dataset / name).is_dir()]:
+        raise FlawlineError(f"{dataset} has {strays[0]}/ but no train/good/: name the folder of good scans")
+    return dataset
+
+
+def split_folder(dataset: Path, split: str) -> Path | None:
+    return _one_folder(dataset, split, lambda name: naming.split_of([name]) == split and not naming.own_folders([name]))
+
+
+def _one_folder(parent: Path, usual_name: str, matches: Callable[[str], bool]) -> Path | None:
+    if (parent / usual_name).is_dir():
+        return parent / usual_name
+    found = [path for path in sorted(parent.glob("[!.]*")) if path.is_dir() and matches(path.name)]
+    if len(found) > 1:
+        raise FlawlineError(f"{parent} has both {found[0].name}/ and {found[1].name}/: merge them as {usual_name}/")
+    return found[0] if found else None
 
 
 def geometry_of(scans: Sequence[Scan], options: Options) -> Geometry:
@@ -74,73 +101,68 @@ def geometry_of(scans: Sequence[Scan], options: Options) -> Geometry:
 
 
 def labelled_defects(folder: Path, bits: int | None = None) -> list[Labelled]:
-    """Every image below `folder` that is neither a mask nor in a folder named `good`."""
-    labelled, found = [], cases(folder, folder)
+    """Every scan below `folder` that is not a good one."""
+    found = [_good_if_blank(case) for case in cases(folder, folder)]
     sources = frozenset(sources_of(case.path for case in found))
-    for case in found:
-        if case.kind != GOOD:
-            pixels = _scan(case.path, read_scan(case.path, bits)).pixels
-            mask = read_mask(case, pixels.shape)
-            if mask is None:
-                raise FlawlineError(
-                    f"{case.path} has no mask: add {case.path.stem}{_MASK_SUFFIX}.png beside it or below ground_truth/"
-                )
-            labelled.append(Labelled(pixels, mask, sources))
-    if not labelled:
+    if not (defective := [case for case in found if case.kind != GOOD]):
         raise FlawlineError(f"{folder} holds no defective scans")
+    labelled, paths = [], [case.path for case in defective]
+    for case, reading in zip(defective, read_ahead(paths, settle_bits(paths, bits)), strict=True):
+        pixels = _scan(case.path, reading.result()).pixels
+        if (mask := read_mask(case, pixels.shape)) is None:
+            raise FlawlineError(
+                f"{case.path} has no mask: add {case.path.stem}{naming.MASK_SUFFIX}.png beside it or in ground_truth/"
+            )
+        labelled.append(Labelled(pixels, mask, sources))
     return labelled
 
 
-def cases(folder: Path, root: Path) -> list[Case]:
-    """The scans below `folder`. A scan's mask is NAME_mask, beside it or in `ground_truth/KIND` below `root`."""
-    masks = {path.with_suffix(""): path for path in find_images(root) if path.stem.endswith(_MASK_SUFFIX)}
-    found = []
-    for path in _images(folder):
-        # Generated images keep their kind, also where their folder was put among the kinds.
-        folders = path.relative_to(folder).parts[-2 if is_generated(path) else 0 : -1]
-        # Beside a manifest are the sheets that `flawline augment` drew.
-        if path.stem.endswith(_MASK_SUFFIX) or "ground_truth" in folders or path.with_name(MANIFEST).exists():
+def cases_to_test(dataset: Path) -> list[Case]:
+    """The scans below `test/`. Each is known to be good or known to be defective, or the set is refused."""
+    if not (folder := split_folder(dataset, "test")):
+        raise FlawlineError(f"{dataset} has no test/ folder: expected test/good/ and test/KIND/")
+    found = [_good_if_blank(case) for case in cases(folder, dataset)]
+    if not found:
+        raise FlawlineError(f"{folder} holds masks, but no scans")
+    has_good = any(case.kind == GOOD for case in found) or (folder / GOOD).is_dir()
+    masked_kinds = {case.kind for case in found if case.mask_paths}
+    for case in found:
+        if case.kind == GOOD or case.mask_paths:
             continue
-        below = [name for name in folders if name not in _SPLITS]
-        kind = GOOD if GOOD in (name.lower() for name in folders) else below[0] if below else LOOSE
-        name = path.stem + _MASK_SUFFIX
-        found.append(
-            Case(
-                path,
-                kind,
-                masks.get(path.parent / name) or masks.get(root.joinpath("ground_truth", *below, name)),
+        if case.kind == LOOSE:
+            raise FlawlineError(f"{case.path} may be good or defective: move it into test/good/ or test/KIND/")
+        is_known = case.kind in masked_kinds or naming.is_defective_folder(case.kind)
+        if naming.may_be_good_folder(case.kind) or not (is_known or has_good):
+            raise FlawlineError(
+                f"{case.path.parent} may hold good or defective scans: if they are good, name it good/. "
+                "If not, give them masks, or move it below a folder named defective/"
             )
-        )
     return found
 
 
-def read_mask(case: Case, shape: Sequence[int]) -> Bools | None:
-    """Masks of 0 and 1, of 0 and 255 and in any colour all mean the same."""
-    if case.kind == GOOD:
-        return np.zeros(shape[:2], bool)
-    if case.mask_path is None:
-        return None
-    levels = np.atleast_3d(read_scan(case.mask_path, bits=16)).max(axis=2)
-    if levels.shape != tuple(shape[:2]):
-        sizes = (f"{width}×{lines}" for lines, width in (levels.shape, shape[:2]))
-        raise FlawlineError("{} is {} px, but its scan is {}".format(case.mask_path, *sizes))
-    if not levels.any():
-        raise FlawlineError(f"{case.mask_path} marks nothing: draw the defect in white on black")
-    # Soft brushes and JPEG leave faint values round the mark. Small values are class numbers.
-    mask: Bools = levels > (levels.max() // 2 if levels.max() >= 32 else 0)
+def _good_if_blank(case: Case) -> Case:
+    """Where the folder does not tell, data sets give each good scan an empty mask."""
+    undecided = case.kind == LOOSE or (case.kind != GOOD and naming.may_be_good_folder(case.kind))
+    return replace(case, kind=GOOD) if undecided and case.mask_paths and not case.marks().any() else case
+
+
+def read_mask(case: Case, shape: Sequence[int] | None) -> Bools | None:
+    """None for a defective scan without one. `shape` is the scan's, if it could be read."""
+    if not case.mask_paths:
+        return np.zeros(shape[:2], bool) if case.kind == GOOD and shape else None
+    mask, path = case.marks(), case.mask_paths[0]
+    if shape and mask.shape != tuple(shape[:2]):
+        sizes = (f"{width}×{lines}" for lines, width in (mask.shape, shape[:2]))
+        raise FlawlineError("{} is {} px, but its scan is {}".format(path, *sizes))
+    if case.kind == GOOD and mask.any():
+        raise FlawlineError(f"{case.path} is filed as good, but {path} marks a defect in it: move one or the other")
+    if case.kind != GOOD and not mask.any():
+        raise FlawlineError(f"{path} marks nothing: draw the defect, or move the scan to good/")
     return mask
 
 
-def _images(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise FlawlineError(f"{folder} is not a folder")
-    if paths := find_images(folder):
-        return paths
-    raise FlawlineError(f"{folder} holds no PNG, BMP, TIFF, JPEG or PGM files")
-
-
-def _scan(path: Path, pixels: Pixels) -> Scan:
+def _scan(path: Path, pixels: Pixels, bits: int | None = None) -> Scan:
     pixels = to_grey(pixels)
     if min(pixels.shape) < MIN_SIDE_PX:
         raise FlawlineError(f"{path} is {pixels.shape[1]}×{len(pixels)} px: a scan needs {MIN_SIDE_PX} a side")
-    return Scan(path, pixels, fingerprint(pixels))
+    return Scan(path, pixels, fingerprint(pixels), bits)

@@ -5,28 +5,28 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from flawline import pages, report
-from flawline.classification import GOOD
 from flawline.images import read_scan
 from flawline.overlay import draw_overlay
 from flawline.result import Result, Verdict
 from flawline.scan import to_rgb
 from flawline_engine.inspector import Inspector
 from flawline_training.dataset import read_mask
-from flawline_training.evaluation import Evaluation, Outcome, headlines, table
+from flawline_training.evaluation import Evaluation, Outcome, Run, headlines, table
 
 _SHOWN = 9
 _CROP_PX = 256
 _BLUE, _RED, _GREEN = "#2b6cb0", "#c53030", (0, 220, 90)
 
 
-def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, outcomes: Sequence[Outcome]) -> bytes:
-    ranked = sorted((o for o in outcomes if o.result.verdict is not Verdict.ERROR), key=lambda o: o.rank)
-    good = [outcome for outcome in ranked if outcome.case.kind == GOOD]
-    defective = [outcome for outcome in ranked if outcome.case.kind != GOOD]
+def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, run: Run) -> bytes:
+    ranked = sorted((outcome for outcome in run.outcomes if not outcome.is_error), key=lambda outcome: outcome.rank)
+    good = [outcome for outcome in ranked if outcome.is_good]
+    defective = [outcome for outcome in ranked if not outcome.is_good]
     # A defect that was rejected for some other mark was missed too.
-    misses = sorted(defective, key=lambda o: bool(o.match.found) if o.match else o.rejected)[:_SHOWN]
+    misses = sorted(defective, key=lambda o: bool(o.match.found) if o.match else o.is_right)[:_SHOWN]
     return pages.render(
         "flawline_training",
         "evaluation.html",
@@ -34,38 +34,53 @@ def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, ou
         dataset=dataset,
         headlines=headlines(evaluation),
         table=table(evaluation),
-        plots=report.figure_uri(_plots([o.rank for o in good], [o.rank for o in defective], evaluation.threshold)),
-        misses=[(outcome, _picture(inspector, outcome)) for outcome in misses],
-        alarms=[(outcome, _picture(inspector, outcome)) for outcome in good[::-1][:_SHOWN]],
+        plots=report.figure_uri(plots(run.outcomes, evaluation.threshold)) if ranked else None,
+        misses=[(outcome, _picture(inspector, outcome, run.bits)) for outcome in misses],
+        alarms=[(outcome, _picture(inspector, outcome, run.bits)) for outcome in good[::-1][:_SHOWN]],
     )
 
 
-def _plots(good: Sequence[float], defective: Sequence[float], threshold: float) -> Figure:
+def plots(outcomes: Sequence[Outcome], threshold: float) -> Figure:
+    """At the threshold, the two curves have the headline's rates."""
     figure = Figure((11, 3.6), layout="constrained")
-    scores, trade_off = figure.subplots(1, 2)
-    thresholds = np.linspace(0, 1, 501)
-    for values, name, colour, wrong, fault in (
-        (good, "good", _BLUE, np.greater, "good scans rejected"),
-        (defective, "defective", _RED, np.less_equal, "defective scans passed"),
+    scores, errors, trade_off = figure.subplots(1, 3, width_ratios=(9, 1, 10))
+    thresholds = np.union1d(np.linspace(0, 1, 501), [threshold])
+    for is_good, name, colour, label in (
+        (True, "good", _BLUE, "good scans rejected"),
+        (False, "defective", _RED, "defective scans found"),
     ):
-        if values:
-            scores.hist(values, bins=50, range=(0, 1), color=colour, alpha=0.6, label=name)
-            trade_off.plot(thresholds, 100 * wrong.outer(values, thresholds).mean(axis=0), color=colour, label=fault)
+        if not (chosen := [outcome for outcome in outcomes if outcome.is_good == is_good]):
+            continue
+        inspected = [outcome.rank for outcome in chosen if not outcome.is_error]
+        scores.hist(inspected, bins=50, range=(0, 1), color=colour, alpha=0.6, label=name)
+        errors.bar_label(errors.bar(name, len(chosen) - len(inspected), color=colour, alpha=0.6))
+        over = 100 * np.greater.outer([outcome.rank for outcome in chosen], thresholds).mean(axis=0)
+        [at_threshold] = over[thresholds == threshold]
+        trade_off.plot(thresholds, over, color=colour, label=f"{label}: {at_threshold:.1f}%")
+        trade_off.plot(threshold, at_threshold, "o", color=colour)
+    errors.sharey(scores)
+    scores.autoscale(axis="y")
+    scores.yaxis.set_major_locator(MaxNLocator(integer=True))
     scores.set(title="Scores", xlabel="score", ylabel="scans")
-    trade_off.set(title="The trade-off", xlabel="threshold", ylabel="%")
+    errors.set(title="ERROR", xticks=[])
+    errors.tick_params(labelleft=False)
+    trade_off.set(title="The trade-off", xlabel="threshold", ylabel="%", ylim=(-3, 103))
     for axes in (scores, trade_off):
-        axes.axvline(threshold, color="black", linestyle="--", linewidth=1, label="threshold")
+        axes.axvline(
+            threshold, color="black", linestyle="--", linewidth=1, label="threshold" if axes is scores else None
+        )
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False)
     return figure
 
 
-def _picture(inspector: Inspector, outcome: Outcome) -> str:
+def _picture(inspector: Inspector, outcome: Outcome, bits: int | None) -> str:
     """The plain scan and its overlay, round the true defect or else round the highest score."""
-    pixels = read_scan(outcome.case.path, inspector.info.bits)
+    pixels = read_scan(outcome.case.path, bits)
     truth, result = read_mask(outcome.case, pixels.shape), outcome.result
     if truth is None or not truth.any():
         # Just under its own score, even a scan that passed shows what came closest.
-        result = result if outcome.rejected else inspector.inspect(pixels, threshold=0.98 * result.score)
+        if result.verdict is Verdict.OK:
+            result = inspector.inspect(pixels, threshold=0.98 * result.score)
         centre = _strongest(result)
         picture = draw_overlay(pixels, result)
     else:

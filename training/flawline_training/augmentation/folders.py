@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from flawline.errors import FlawlineError
-from flawline.images import read_scan, write_image
+from flawline.images import write_image
 from flawline.mask import Bools
 from flawline.metadata import MIN_SIDE_PX
 from flawline.patches import PATCH_PX, fit_patch
@@ -16,7 +16,10 @@ from flawline.scan import Pixels
 from flawline_training.augmentation.generate import Made
 from flawline_training.augmentation.sheets import ab_test, contact_sheet
 from flawline_training.classifiers.folds import Split
-from flawline_training.dataset import LOOSE, Case, Scan, cases, read_mask
+from flawline_training.dataset import Scan
+from flawline_training.layout import images_in
+from flawline_training.masks import MaskFiles
+from flawline_training.naming import is_mask_folder, own_folders
 from flawline_training.provenance import PREFIX, write_manifest
 
 CONTACT_SHEET, AB_SHEET, AB_KEY = "contact_sheet.png", "ab_sheet.png", "ab_key.txt"
@@ -36,15 +39,15 @@ def surface_patches(scans: list[Scan], side: int, seed: int) -> list[Pixels]:
 
 
 def read_labels(folder: Path, side: int) -> dict[str, list[Bools]]:
-    """From KIND/NAME.png, drawn in white on black."""
-    labels = defaultdict[str, list[Bools]](list)
-    for case in cases(folder, folder):
-        mask = read_mask(Case(case.path, case.kind, case.path), read_scan(case.path, 16).shape)
-        if mask is None or case.kind == LOOSE or not (label := fit_patch(mask * np.uint8(255), side) > 0).any():
-            raise FlawlineError(f"expected {case.path} in the folder of its kind, with a mark in its middle square")
-        labels[case.kind].append(label)
-    if not labels:
-        raise FlawlineError(f"{folder} holds no labels: expected KIND/NAME.png, with no _mask in the name")
+    """From KIND/NAME.png, each drawn as a mask is."""
+    labels, paths = defaultdict[str, list[Bools]](list), images_in(folder)
+    files = MaskFiles(paths)
+    for path in paths:
+        kinds = [name for name in own_folders(path.relative_to(folder).parts[:-1]) if not is_mask_folder(name)]
+        label = fit_patch(files.read(path) * np.uint8(255), side) > 0
+        if not kinds or not label.any():
+            raise FlawlineError(f"expected {path} in the folder of its kind, with a mark in its middle square")
+        labels[kinds[0]].append(label)
     return labels
 
 

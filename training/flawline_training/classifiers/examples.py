@@ -12,17 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flawline.classification import GOOD, UNKNOWN
-from flawline.errors import FlawlineError, PartError
-from flawline.images import read_ahead
+from flawline.errors import Cause, FlawlineError, PartError
+from flawline.images import read_ahead, settle_bits
 from flawline.mask import Bools
 from flawline.patches import PATCH_PX, defect_window, fit_patch, window_round
 from flawline.result import Defect
 from flawline.scan import Pixels, fingerprint, to_grey
 from flawline_engine.second_stage import MAX_NAMED
 from flawline_training.classifiers.cleansing import Cleanser, Dropped
-from flawline_training.dataset import LOOSE, Case, cases, read_mask
+from flawline_training.dataset import read_mask
 from flawline_training.items import STRICT, TOLERANT, Pattern
+from flawline_training.layout import LOOSE, Case, cases
 from flawline_training.matching import join_marks
+from flawline_training.naming import is_good_folder
 from flawline_training.provenance import is_generated, sources_of
 
 MAX_IMAGES, MAX_LABELS, MAX_LABEL_LENGTH = 50_000, 100, 64
@@ -57,12 +59,15 @@ class Collection:
     dropped: list[Dropped]
     seen: set[str]
     """Fingerprints of the images from which the generated examples were made."""
+    bits: int | None
+    """What was stated, or what the 16-bit files proved."""
 
 
 def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_PX) -> Collection:
     """An image with a mask gives a patch for each defect, cut as the second stage cuts it. Any other is one patch."""
     listed = [sorted(cases(folder, folder), key=_order) for folder in folders]
     _check(everything := list(itertools.chain(*listed)))
+    bits = settle_bits([case.path for case in everything], bits)
     cleanser, examples, patterns = Cleanser(everything), list[Example](), dict[str, list[Pattern]]()
     for source, found in enumerate(listed):
         sides = list[int]()
@@ -77,10 +82,20 @@ def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_
                     examples += [replace(example, generated=is_generated(case.path)) for example in made]
                     patterns[identity] = [likeness.pattern_of(grey) for likeness in _LIKENESSES]
             except PartError as error:
-                cleanser.drop(case.path, "unreadable", str(error))
+                cleanser.drop(case.path, "blank" if error.cause is Cause.IMPLAUSIBLE_SCAN else "unreadable", str(error))
+    cleanser.refuse_unknown_masks()
     examples = [example for example in examples if example.fingerprint not in cleanser.disputed]
     seen = sources_of(case.path for case in everything)
-    return Collection(_with_items(examples, patterns), cleanser.dropped, seen)
+    subfolders = {case.path: case.subfolder for case in everything}
+    return Collection(_with_items(examples, patterns, subfolders), cleanser.dropped, seen, bits)
+
+
+def relabelled(example: Example, labels: Sequence[str]) -> Example:
+    """A classifier's own word for good surface may be another, such as `ok`."""
+    if example.label != GOOD:
+        return example
+    words = [label for label in labels if is_good_folder(label)] or [GOOD]
+    return replace(example, label=next((name for name in example.path.parts[::-1] if name in words), words[0]))
 
 
 def balance(examples: Sequence[Example]) -> NDArray[np.float64]:
@@ -113,12 +128,13 @@ def _check(found: Sequence[Case]) -> None:
 
 def _windows(case: Case, grey: Pixels, identity: str, sides: list[int]) -> Iterator[tuple[Pixels, Bools | None]]:
     """`sides` gathers those of the defects' windows."""
+    mask = read_mask(case, grey.shape)
     if case.kind == GOOD and sides and not is_generated(case.path):
         rng = np.random.default_rng(int(identity, 16))
         for side in rng.choice(sides, _GOOD_WINDOWS).tolist():
             y, x = rng.integers(grey.shape).tolist()
             yield grey[window_round(Defect(x, y, 0, 0, 0, 0), min(side, *grey.shape), grey.shape)], None
-    elif case.kind == GOOD or (mask := read_mask(case, grey.shape)) is None:
+    elif case.kind == GOOD or mask is None:
         yield grey, None
     elif is_generated(case.path):
         yield grey, mask
@@ -148,14 +164,14 @@ def _fitted(window: Pixels, label: str, mask: Bools | None, side: int) -> tuple[
     return fit_patch(window, side), label, marks, min(window.shape)
 
 
-def _with_items(examples: Sequence[Example], patterns: dict[str, list[Pattern]]) -> list[Example]:
+def _with_items(
+    examples: Sequence[Example], patterns: dict[str, list[Pattern]], subfolders: dict[Path, Path | None]
+) -> list[Example]:
     """An item is a subfolder of a class, or else a set of images that look alike, or else one image."""
     items: dict[str, int] = {}
     for label in {example.label for example in examples if not example.generated}:
-        folders = {e.fingerprint: e.path.parent for e in examples if e.label == label and not e.generated}
-        groups: dict[str, list[object]] = {
-            image: [] if folder.name.lower() == label.lower() else [folder] for image, folder in folders.items()
-        }
+        folders = {e.fingerprint: subfolders[e.path] for e in examples if e.label == label and not e.generated}
+        groups: dict[str, list[object]] = {image: [folder] if folder else [] for image, folder in folders.items()}
         for index, likeness in enumerate(_LIKENESSES):
             looks = likeness.number_items([patterns[image][index] for image in groups]).tolist()
             for own, look in zip(groups.values(), looks, strict=True):
