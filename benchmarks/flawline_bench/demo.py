@@ -1,4 +1,7 @@
-"""`make demo`: a server, a line of freshly drawn synthetic parts, and pictures of what it found."""
+"""`make demo`: a server, a line of freshly drawn synthetic parts, and pictures of what it found.
+
+usage: python -m flawline_bench.demo FOLDER [SEED]
+"""
 
 import secrets
 import statistics
@@ -20,8 +23,7 @@ _DEADLINE_MS = 30_000
 """On a slow machine, the table is to show the latency and not an error."""
 
 
-def main(folder: Path) -> None:
-    seed = secrets.randbelow(10**6)
+def main(folder: Path, seed: int) -> None:
     print(f"Drawing {_PARTS} synthetic rollers with the seed {seed}", flush=True)
     parts = [make_part(seed, Split.DEFECTIVE if index % 2 else Split.GOOD, index // 2) for index in range(_PARTS)]
     results, latencies_ms, wrong = [], [], 0
@@ -48,4 +50,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else secrets.randbelow(10**6))

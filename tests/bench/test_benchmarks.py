@@ -20,12 +20,12 @@ def test_bench_measures_a_running_server_and_writes_its_reports(flawline, server
     assert (tmp_path / "bench.html").read_text().count("data:image/svg+xml") == 2
 
 
-def test_the_demo_runs_without_torch_and_draws_overlays(tmp_path):
+def test_the_demo_runs_without_torch_gets_every_verdict_right_and_draws_overlays(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError")
-    done = subprocess.run(
-        [sys.executable, "-m", "flawline_bench.demo", "out"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert "of 16 verdicts are right" in done.stdout, done.stderr
-    assert done.stdout.count(" NOK ") >= 8
-    assert int(re.search(r"(\d) of 8 kinds", done.stdout)[1]) >= 5
+    command = sys.executable, "-m", "flawline_bench.demo", "out", "2718"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = re.findall(r"^roller-\d+ +(?:faint )?(\w+) +(\w+)", done.stdout, re.MULTILINE)
+    assert [(truth == "good", verdict) for truth, verdict in rows] == [(True, "OK"), (False, "NOK")] * 8
+    assert "\n16 of 16 verdicts are right, and 8 of 8 kinds." in done.stdout
     assert len(find_images(tmp_path / "out")) == 16
