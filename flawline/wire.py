@@ -16,6 +16,7 @@ from flawline.v1 import inspection_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["InspectionService"].full_name
 MAX_ID_LENGTH = 256
+MAX_OUTCOMES = 256
 _MAX_RUNS = 1_000_000
 """Runs add up to at most MAX_PIXELS, so this many take under 1.6 MB. The defects take under 1.5 MB."""
 
@@ -33,6 +34,7 @@ class GatewayCause(StrEnum):
     NO_SCAN = "no_scan"
     AMBIGUOUS_SCAN = "ambiguous_scan"
     TIMEOUT = "timeout"
+    PLC_RESTART = "plc_restart"
     MISSED_TRIGGER = "missed_trigger"
     NOT_SHOWN = "not_shown"
 

@@ -1,9 +1,10 @@
-"""The command that reads the journal."""
+"""The commands that read the journal, and take records out of it."""
 
 import datetime
 import json
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
     from flawline_server.journal import Entry
 
 _LISTED = 50
+_UNTIL = typer.Option(
+    metavar="TIME",
+    parser=datetime.datetime.fromisoformat,
+    help="Only records before this. ISO 8601. Local, unless it names a zone.",
+    show_default=False,
+)
 
 
 def journal(
@@ -49,29 +56,62 @@ def journal(
     from flawline_server.journal import Journal, Query
 
     query = Query(part_id, line, model, verdict, since, until)
+    with _database_faults(f"read the journal in {journal}"), closing(Journal(journal)) as book:
+        if csv:
+            # Without the byte order mark, Excel misreads accents.
+            with csv.open("x", encoding="utf-8-sig", newline="") as file:
+                print(f"Wrote {journal_export.write_csv(book.find(query, latest), file)} results to {csv}")
+        if dataset:
+            for subfolder, count in sorted(journal_export.write_dataset(book.find(query, latest), dataset).items()):
+                print(f"{count:>6}  {subfolder}")
+            print(f"Wrote {dataset}. These are the model's own verdicts: look through them before you train.")
+        if csv or dataset:
+            return
+        if not next(book.find(query, 1), None):
+            typer.echo("The journal has no such part", err=True)
+            raise typer.Exit(1)
+        if as_json:
+            for entry in book.find(query, latest):
+                print(_as_json(entry))
+        else:
+            header = ["Time (UTC)", "Part", "Line", "Verdict", "Model", "Scan or cause", "Score", "Threshold"]
+            print_table([header, *map(_as_row, book.find(query, latest or _LISTED))], text_columns=6)
+
+
+def archive(
+    destination: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.", show_default=False)],
+    journal: JournalOption = DEFAULT_JOURNAL,
+    until: Annotated[datetime.datetime | None, _UNTIL] = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Then delete from the journal what was copied.")] = False,
+) -> None:
+    """Copy records and their scans to a new journal. The server can keep running."""
+    from flawline_server import journal_archive
+    from flawline_server.journal import Query
+
+    with _database_faults(f"copy the journal in {journal} to {destination}"):
+        print(f"Copied {journal_archive.archive(journal, destination, Query(until=until))} to {destination}")
+    if prune:
+        with _database_faults(f"prune the journal in {journal}"):
+            print(f"Deleted {journal_archive.prune_archived(journal, destination)} from {journal}")
+
+
+def prune(until: Annotated[datetime.datetime, _UNTIL], journal: JournalOption = DEFAULT_JOURNAL) -> None:
+    """Delete old records and their scans for good. The server can keep running."""
+    from flawline_server import journal_archive
+    from flawline_server.journal import Query
+
+    if until.astimezone() > datetime.datetime.now().astimezone():
+        raise FlawlineError(f"--until {until.isoformat()} is in the future, so it would delete every record")
+    with _database_faults(f"prune the journal in {journal}"):
+        print(f"Deleted {journal_archive.prune(journal, Query(until=until))} from {journal}")
+
+
+@contextmanager
+def _database_faults(task: str) -> Iterator[None]:
     try:
-        with closing(Journal(journal)) as book:
-            if csv:
-                # Without the byte order mark, Excel misreads accents.
-                with csv.open("x", encoding="utf-8-sig", newline="") as file:
-                    print(f"Wrote {journal_export.write_csv(book.find(query, latest), file)} results to {csv}")
-            if dataset:
-                for subfolder, count in sorted(journal_export.write_dataset(book.find(query, latest), dataset).items()):
-                    print(f"{count:>6}  {subfolder}")
-                print(f"Wrote {dataset}. These are the model's own verdicts: look through them before you train.")
-            if csv or dataset:
-                return
-            if not next(book.find(query, 1), None):
-                typer.echo("The journal has no such part", err=True)
-                raise typer.Exit(1)
-            if as_json:
-                for entry in book.find(query, latest):
-                    print(_as_json(entry))
-            else:
-                header = ["Time (UTC)", "Part", "Line", "Verdict", "Model", "Scan or cause", "Score", "Threshold"]
-                print_table([header, *map(_as_row, book.find(query, latest or _LISTED))], text_columns=6)
+        yield
     except sqlite3.Error as error:
-        raise FlawlineError(f"cannot read the journal in {journal}: {error}") from error
+        raise FlawlineError(f"cannot {task}: {error}") from error
 
 
 def _as_json(entry: "Entry") -> str:

@@ -41,6 +41,8 @@ for command in (
     plant.health,
     plant.gateway,
     journal.journal,
+    journal.archive,
+    journal.prune,
     measuring.bench,
 ):
     app.command()(command)

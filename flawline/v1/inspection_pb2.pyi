@@ -448,6 +448,7 @@ class Outcome(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     AGE_MS_FIELD_NUMBER: _builtins.int
     RECORDED_ELSEWHERE_FIELD_NUMBER: _builtins.int
+    INSPECTED_FIELD_NUMBER: _builtins.int
     ticket: _builtins.str
     """As in its strips, if it had any."""
     attempt: _builtins.int
@@ -463,6 +464,10 @@ class Outcome(_message.Message):
     def result(self) -> Global___Result:
         """What the PLC was shown. It needs no mask."""
 
+    @_builtins.property
+    def inspected(self) -> Global___Result:
+        """What the inspection said, if the gateway heard it and showed the PLC something else."""
+
     def __init__(
         self,
         *,
@@ -473,10 +478,11 @@ class Outcome(_message.Message):
         cause: _builtins.str = ...,
         age_ms: _builtins.int = ...,
         recorded_elsewhere: _builtins.bool = ...,
+        inspected: Global___Result | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inspected", b"inspected", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "attempt", b"attempt", "cause", b"cause", "line", b"line", "recorded_elsewhere", b"recorded_elsewhere", "result", b"result", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "attempt", b"attempt", "cause", b"cause", "inspected", b"inspected", "line", b"line", "recorded_elsewhere", b"recorded_elsewhere", "result", b"result", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,106 +1,22 @@
-"""The journal's files: a SQLite database of results, and the scans that were kept. docs/journal.md has the format."""
+"""The journal: a SQLite database of results, and the scans that were kept. docs/journal.md has the format."""
 
 import datetime
-import json
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Self
-
-from PIL import Image
 
 from flawline import wire
-from flawline.errors import FlawlineError
 from flawline.mask import Mask
-from flawline.result import Defect, Result, Verdict
-from flawline.scan import Pixels
+from flawline.result import Verdict
 from flawline.v1 import inspection_pb2 as pb
+from flawline_server.journal_database import DATABASE, has_tickets, open_to_read, open_to_write
+from flawline_server.journal_record import COLUMNS, UNCONFIRMED, Record, timestamp
+from flawline_server.journal_scans import KeptScans
 
-FORMAT_VERSION = 1
-DATABASE = "journal.sqlite"
-_APPLICATION_ID = int.from_bytes(b"Flaw")
-_LISTED_DEFECTS = 100
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS results (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    time TEXT NOT NULL,
-    part_id TEXT NOT NULL,
-    line TEXT NOT NULL,
-    verdict TEXT NOT NULL,
-    score REAL,
-    threshold REAL,
-    model TEXT NOT NULL,
-    model_sha256 TEXT NOT NULL,
-    backend TEXT NOT NULL,
-    latency_ms REAL,
-    cause TEXT,
-    error TEXT,
-    defect_count INTEGER NOT NULL,
-    defects TEXT NOT NULL
-);
-CREATE INDEX IF NOT EXISTS results_by_part ON results (part_id);
-CREATE INDEX IF NOT EXISTS results_by_verdict ON results (verdict);
-CREATE INDEX IF NOT EXISTS results_by_time ON results (time);
-CREATE TABLE IF NOT EXISTS scans (id INTEGER PRIMARY KEY REFERENCES results, bytes INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS masks (id INTEGER PRIMARY KEY REFERENCES scans, mask BLOB NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-
-
-class JournalFormatError(FlawlineError):
-    """The file must not be written to."""
-
-
-@dataclass(frozen=True)
-class Record:
-    time: str
-    part_id: str
-    line: str
-    verdict: str
-    score: float | None
-    threshold: float | None
-    model: str
-    model_sha256: str
-    backend: str
-    latency_ms: float | None
-    cause: str | None
-    error: str | None
-    defect_count: int
-    defects: str
-    """JSON: the strongest hundred."""
-
-    @classmethod
-    def of(cls, result: Result, line: str, time: datetime.datetime) -> Self:
-        listed = [
-            {k: v for k, v in vars(defect).items() if v is not None} for defect in result.defects[:_LISTED_DEFECTS]
-        ]
-        # SQLite stores NaN as NULL.
-        return cls(
-            time=timestamp(time),
-            part_id=result.part_id,
-            line=line,
-            verdict=result.verdict,
-            score=result.score,
-            threshold=result.threshold,
-            model=result.model,
-            model_sha256=result.model_sha256,
-            backend=result.backend,
-            latency_ms=result.timings_ms.get("total"),
-            cause=result.cause,
-            error=result.error,
-            defect_count=result.defect_count,
-            defects=json.dumps(listed),
-        )
-
-    def listed_defects(self) -> tuple[Defect, ...]:
-        return tuple(Defect(**values) for values in json.loads(self.defects))
-
-
-COLUMNS = tuple(field.name for field in fields(Record))
+__all__ = ["DATABASE", "Change", "Entry", "Journal", "Query"]
+_NAMES, _PLACES = ", ".join(COLUMNS), ", ".join("?" * len(COLUMNS))
 
 
 @dataclass(frozen=True)
@@ -121,66 +37,30 @@ class Query:
     id: int | None = None
 
 
-def timestamp(time: datetime.datetime) -> str:
-    """UTC, in a form that sorts as text. A time with no zone is local."""
-    return time.astimezone(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+@dataclass(frozen=True)
+class Change:
+    """A ticket has at most one record, which can change only while it is unconfirmed."""
+
+    record: Record | None
+    """None withdraws the ticket's record."""
+    ticket: str | None = None
+    disowns_scan: bool = False
+    """A scan that was kept with the unconfirmed record may be another part's."""
 
 
 class Journal:
     """Any number of processes may read and write one journal. One thread at a time may use this object."""
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self._folder, path = folder, folder / DATABASE
-        if create:
-            (folder / "scans").mkdir(parents=True, exist_ok=True)
-        elif not path.is_file():
-            raise FlawlineError(f"there is no journal in {folder}: name the server's with --journal")
-        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        try:
-            self._check_format(path, create=create)
-        except BaseException:
-            self._db.close()
-            raise
-
-    def add(self, records: list[Record]) -> list[int]:
-        """All or none. Returns their ids."""
-        insert = f"INSERT INTO results ({', '.join(COLUMNS)}) VALUES ({', '.join('?' * len(COLUMNS))})"
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            return [self._db.execute(insert, astuple(record)).lastrowid or 0 for record in records]
-
-    def keep_scan(self, result_id: int, scan: Pixels, mask: Mask | None, quota_bytes: int) -> int:
-        """Make room by dropping the oldest scans. Returns the bytes that are then kept."""
-        runs = b"" if mask is None else wire.encode_mask(mask).SerializeToString()
-        self.trim(quota_bytes - scan.size - len(runs))
-        path = self._scan_path(result_id)
-        partial = path.with_suffix(".partial")
-        # The row comes first, so that a crash leaves no file that the quota does not count.
-        self._db.execute("INSERT INTO scans VALUES (?, ?)", (result_id, scan.size + len(runs)))
-        if runs:
-            self._db.execute("INSERT INTO masks VALUES (?, ?)", (result_id, runs))
-        try:
-            # Compressing a scan would take several times longer than inspecting it.
-            Image.fromarray(scan).save(partial, "PPM")
-            partial.replace(path)
-        except OSError:
-            self._drop_scan(result_id)
-            raise
-        return self.kept_bytes()
-
-    def mask(self, result_id: int) -> Mask | None:
-        """Kept for as long as the scan is."""
-        row = self._db.execute("SELECT mask FROM masks WHERE id = ?", (result_id,)).fetchone()
-        return wire.decode_mask(pb.Mask.FromString(row[0])) if row else None
-
-    def kept_bytes(self) -> int:
-        return int(self._db.execute("SELECT total(bytes) FROM scans").fetchone()[0])
-
-    def trim(self, most_bytes: int) -> None:
-        excess = self.kept_bytes() - most_bytes
-        while excess > 0 and (oldest := self._db.execute("SELECT id, bytes FROM scans ORDER BY id LIMIT 1").fetchone()):
-            self._drop_scan(oldest[0])
-            excess -= oldest[1]
+        """Without `create`, it is only read."""
+        with ExitStack() as stack:
+            self._db = open_to_write(folder, stack) if create else open_to_read(folder, stack)
+            self.scans = KeptScans(self._db, folder / "scans")
+            self.opened_at_id = self.last_id()
+            if create:
+                # A scan may be left from a database that was taken away, and its number must not be used again.
+                self.skip_ids_to(self.scans.highest_file())
+            self._resources = stack.pop_all()
 
     def find(self, query: Query, latest: int | None = None) -> Iterator[Entry]:
         """The oldest first."""
@@ -191,41 +71,92 @@ class Journal:
         }
         tests = {test: value for test, value in tests.items() if value is not None}
         select = (
-            f"SELECT id, bytes, {', '.join(COLUMNS)} FROM results LEFT JOIN scans USING (id) "
+            f"SELECT id, bytes, {_NAMES} FROM results LEFT JOIN scans USING (id) "
             f"WHERE {' AND '.join(tests) or 1} ORDER BY id"
         )
         if latest is not None:
             select = f"SELECT * FROM ({select} DESC LIMIT {latest:d}) ORDER BY id"
         for result_id, kept, *values in self._db.execute(select, list(tests.values())):
-            scan = self._scan_path(result_id) if kept else None
-            yield Entry(result_id, Record(*values), scan if scan and scan.exists() else None)
+            record = Record(*values)
+            yield Entry(result_id, record, self.scans.find(result_id, record) if kept else None)
+
+    def record(self, result_id: int) -> Record | None:
+        row = self._db.execute(f"SELECT {_NAMES} FROM results WHERE id = ?", (result_id,)).fetchone()
+        return Record(*row) if row else None
+
+    def mask(self, result_id: int) -> Mask | None:
+        """Kept for as long as the scan is."""
+        runs = self.scans.mask_runs(result_id)
+        return wire.decode_mask(pb.Mask.FromString(runs)) if runs else None
+
+    def ticket(self, result_id: int) -> str | None:
+        if not has_tickets(self._db):
+            return None
+        row = self._db.execute("SELECT ticket FROM tickets WHERE id = ?", (result_id,)).fetchone()
+        return row[0] if row else None
+
+    def last_id(self) -> int:
+        """The highest that was ever given out."""
+        return int(self._db.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'results'").fetchone()[0])
+
+    def count_like(self, record: Record) -> int:
+        """How many records have its signature."""
+        select = "SELECT count(*) FROM results INDEXED BY results_by_time WHERE time = ? AND part_id = ? AND line = ?"
+        return int(self._db.execute(select, (record.time, record.part_id, record.line)).fetchone()[0])
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def apply(self, change: Change, wanted_id: int | None = None) -> tuple[int, Record] | None:
+        """In a transaction. Returns the id and the record that it wrote, if it wrote one."""
+        known = self._db.execute("SELECT id FROM tickets WHERE ticket = ?", (change.ticket,)).fetchone()
+        if known and (earlier := self.record(known[0])):
+            return self._correct(known[0], earlier, change)
+        if change.record is None:
+            return None
+        if wanted_id and self.record(wanted_id):
+            wanted_id = None
+        insert = f"INSERT INTO results (id, {_NAMES}) VALUES (?, {_PLACES})"
+        result_id = self._db.execute(insert, (wanted_id, *astuple(change.record))).lastrowid or 0
+        if change.ticket:
+            self._db.execute("INSERT OR REPLACE INTO tickets VALUES (?, ?)", (result_id, change.ticket))
+        return result_id, change.record
+
+    def delete(self, result_ids: Iterable[int]) -> None:
+        """In a transaction."""
+        for result_id in result_ids:
+            self.scans.drop(result_id)
+            self._db.execute("DELETE FROM tickets WHERE id = ?", (result_id,))
+            self._db.execute("DELETE FROM results WHERE id = ?", (result_id,))
+
+    def skip_ids_to(self, result_id: int) -> None:
+        with self.transaction():
+            if self.last_id() < result_id:
+                self._db.execute("DELETE FROM sqlite_sequence WHERE name = 'results'")
+                self._db.execute("INSERT INTO sqlite_sequence VALUES ('results', ?)", (result_id,))
+
+    def checkpoint(self) -> None:
+        """Move the log's records into the database's own file, so that it is whole by itself."""
+        self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def copy_database(self, path: Path) -> None:
+        with closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
 
     def close(self) -> None:
-        self._db.close()
+        self._resources.close()
 
-    def _scan_path(self, result_id: int) -> Path:
-        return self._folder / "scans" / f"{result_id:010d}.pgm"
-
-    def _drop_scan(self, result_id: int) -> None:
-        for suffix in (".pgm", ".partial"):
-            self._scan_path(result_id).with_suffix(suffix).unlink(missing_ok=True)
-        self._db.execute("DELETE FROM masks WHERE id = ?", (result_id,))
-        self._db.execute("DELETE FROM scans WHERE id = ?", (result_id,))
-
-    def _check_format(self, path: Path, *, create: bool) -> None:
-        try:
-            owner, version, tables = self._db.execute(
-                "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
-            ).fetchone()
-        except sqlite3.OperationalError:
-            raise
-        except sqlite3.DatabaseError as error:
-            raise JournalFormatError(f"{path} is damaged or not a journal: {error}") from error
-        if (tables or not create) and owner != _APPLICATION_ID:
-            raise JournalFormatError(f"{path} is not a Flawline journal")
-        if version > FORMAT_VERSION:
-            raise JournalFormatError(
-                f"{path} has format version {version}, but this release reads {FORMAT_VERSION}: upgrade Flawline"
-            )
-        if create:
-            self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {'' if tables else _SCHEMA}")
+    def _correct(self, result_id: int, earlier: Record, change: Change) -> tuple[int, Record] | None:
+        if earlier.cause != UNCONFIRMED:
+            return None
+        if change.record is None:
+            self.delete([result_id])
+            return None
+        if change.disowns_scan:
+            self.scans.drop(result_id)
+        record = replace(change.record, time=earlier.time, part_id=earlier.part_id, line=earlier.line)
+        self._db.execute(f"UPDATE results SET ({_NAMES}) = ({_PLACES}) WHERE id = ?", (*astuple(record), result_id))
+        return result_id, record

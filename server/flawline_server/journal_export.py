@@ -12,7 +12,8 @@ from typing import TextIO
 from flawline.errors import FlawlineError, PartError
 from flawline.images import check_new_folder, read_scan, write_image
 from flawline.result import Verdict
-from flawline_server.journal import COLUMNS, Entry
+from flawline_server.journal import Entry
+from flawline_server.journal_record import COLUMNS
 
 _FOLDERS = {Verdict.OK: "train/good", Verdict.NOK: "test/rejected", Verdict.ERROR: "errors"}
 

@@ -1,22 +1,29 @@
 """Writing the journal in a thread of its own, so that a slow or full disk never holds up a part."""
 
-import datetime
 import itertools
 import logging
 import queue
 import shutil
 import sqlite3
 import threading
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from flawline import wire
 from flawline.mask import Mask
-from flawline.result import Result, Verdict
+from flawline.result import Verdict
 from flawline.scan import Pixels
-from flawline_server.journal import Journal, JournalFormatError, Record
+from flawline_server.journal import Change, Journal
+from flawline_server.journal_custody import Custody
+from flawline_server.journal_database import JournalFormatError
+from flawline_server.journal_record import Record
+from flawline_server.journal_scans import Quota
 from flawline_server.metrics import Metrics
 
-MAX_WAITING_RECORDS, MAX_WAITING_SCAN_BYTES = 10_000, 64 * 2**20
+MAX_WAITING_RECORDS = 10_000
+MAX_WAITING_SCAN_BYTES = 64 * 2**20
+"""For each verdict, so that a flood of one does not crowd out the others."""
 _RESERVE_BYTES = 256 * 2**20
 """Scans leave this much of the disk free, so that records can still be written."""
 _PAUSE_S = 0.1
@@ -26,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Waiting:
-    record: Record
+    change: Change
     scan: Pixels | None
     mask: Mask | None
 
@@ -38,42 +45,47 @@ class JournalWriter:
         self._good = itertools.count()
         self._queue: queue.SimpleQueue[_Waiting] = queue.SimpleQueue()
         # Each counter has one writer: the event loop for what is added, the thread for what is done.
-        self._added_bytes = self._done_bytes = 0
-        self._journal: Journal | None = None
+        self._added_bytes, self._done_bytes = Counter[str](), Counter[str]()
+        self.added = self.written = 0
+        self._custody = Custody(folder, metrics.journal_replaced.inc)
         self._fault: str | None = None
         try:
-            self._open()
+            metrics.journal_bytes.set(self._custody.journal().scans.total_bytes())
         except (OSError, sqlite3.Error) as error:
             self._report(error)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def add(self, result: Result, line: str, scan: Pixels | None) -> None:
+    @property
+    def is_full(self) -> bool:
+        return self._queue.qsize() >= MAX_WAITING_RECORDS
+
+    def add(self, change: Change, scan: Pixels | None = None, mask: Mask | None = None) -> None:
         """Never waits. `scan` must not change afterwards."""
-        every = self._keep_good_every
-        sampled = result.verdict is not Verdict.OK or (every and next(self._good) % every == 0)
-        if scan is None or not sampled or not 0 < scan.size <= self._quota_bytes:
-            scan = None
-        elif self._added_bytes - self._done_bytes > MAX_WAITING_SCAN_BYTES:
-            self._metrics.journal_losses.labels("scan").inc()
-            scan = None
-        if self._queue.qsize() >= MAX_WAITING_RECORDS:
+        if self.is_full:
             self._metrics.journal_losses.labels("record").inc()
             return
-        self._added_bytes += 0 if scan is None else scan.size
-        record = Record.of(result, line, datetime.datetime.now(datetime.UTC))
-        self._queue.put(_Waiting(record, scan, None if scan is None else result.mask_runs))
+        if change.record and scan is not None and self._wants_scan(change.record.verdict, scan):
+            self._added_bytes[change.record.verdict] += scan.size
+        else:
+            scan = mask = None
+        self.added += 1
+        self._queue.put(_Waiting(change, scan, mask))
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join(10)
 
-    def _open(self) -> Journal:
-        if self._journal is None:
-            self._journal = Journal(self._folder, create=True)
-            self._metrics.journal_bytes.set(self._journal.kept_bytes())
-        return self._journal
+    def _wants_scan(self, verdict: str, scan: Pixels) -> bool:
+        every = self._keep_good_every
+        sampled = verdict != Verdict.OK or (every and next(self._good) % every == 0)
+        if not sampled or not 0 < scan.size <= self._quota_bytes:
+            return False
+        if self._added_bytes[verdict] - self._done_bytes[verdict] > MAX_WAITING_SCAN_BYTES:
+            self._metrics.journal_losses.labels("scan").inc()
+            return False
+        return True
 
     def _run(self) -> None:
         batch: list[_Waiting] = []
@@ -82,32 +94,48 @@ class JournalWriter:
             closing = self._closing.wait(_PAUSE_S)
             while not self._queue.empty() and (closing or len(batch) < MAX_WAITING_RECORDS):
                 batch.append(self._queue.get())
-            batch = self._write(batch) if batch else batch
+            if batch:
+                batch = self._write(batch)
+            if not batch:
+                self._look()
         if batch:
             _log.error("The journal lost its last %d records: %s", len(batch), self._fault)
-        if self._journal:
-            self._journal.close()
+        self._custody.close()
+
+    def _look(self) -> None:
+        """Files that are taken away are put back at once, even while no part comes."""
+        try:
+            self._custody.journal()
+        except _FAULTS as error:
+            self._report(error)
 
     def _write(self, batch: list[_Waiting]) -> list[_Waiting]:
         """Returns what must be tried again: records wait for the disk to recover, and scans do not."""
-        scans = [waiting.scan for waiting in batch if waiting.scan is not None]
-        stored, left = 0, [_Waiting(waiting.record, None, None) for waiting in batch]
+        left = [replace(waiting, scan=None, mask=None) for waiting in batch]
+        unsaved = sum(waiting.scan is not None for waiting in batch)
         try:
-            journal = self._open()
-            ids, left = journal.add([waiting.record for waiting in batch]), []
+            written, left = self._custody.apply([waiting.change for waiting in batch]), []
+            self.written += len(batch)
+            self._custody.settle()
             if shutil.disk_usage(self._folder).free < _RESERVE_BYTES:
                 raise OSError(f"under {_RESERVE_BYTES >> 20} MiB of its disk are free, so no scans are kept")
-            for result_id, waiting in zip(ids, batch, strict=True):
-                if waiting.scan is not None:
-                    self._metrics.journal_bytes.set(
-                        journal.keep_scan(result_id, waiting.scan, waiting.mask, self._quota_bytes)
-                    )
-                    stored += 1
+            if unsaved:
+                journal = self._custody.journal()
+                quota = Quota(journal.scans, self._quota_bytes)
+                for waiting, found in zip(batch, written, strict=True):
+                    if waiting.scan is not None:
+                        if found:
+                            _keep(journal, quota, *found, waiting.scan, waiting.mask)
+                        unsaved -= 1
+                self._metrics.journal_bytes.set(journal.scans.total_bytes())
+                self._custody.settle()
             self._report(None)
         except _FAULTS as error:
             self._report(error)
-        self._metrics.journal_losses.labels("scan").inc(len(scans) - stored)
-        self._done_bytes += sum(scan.size for scan in scans)
+        self._metrics.journal_losses.labels("scan").inc(unsaved)
+        for waiting in batch:
+            if waiting.change.record and waiting.scan is not None:
+                self._done_bytes[waiting.change.record.verdict] += waiting.scan.size
         return left
 
     def _report(self, error: Exception | None) -> None:
@@ -118,3 +146,13 @@ class JournalWriter:
             _log.info("The journal is being written again")
         self._fault = fault
         self._metrics.journal_failing.set(bool(fault))
+
+
+def _keep(journal: Journal, quota: Quota, result_id: int, record: Record, scan: Pixels, mask: Mask | None) -> None:
+    # Meanwhile the record may have been withdrawn or pruned. A corrected one may have an earlier attempt's scan.
+    if (now := journal.record(result_id)) is None or now.signature() != record.signature():
+        return
+    journal.scans.drop(result_id)
+    runs = b"" if mask is None else wire.encode_mask(mask).SerializeToString()
+    if quota.make_room(now, scan.size + len(runs)):
+        journal.scans.keep(result_id, now, scan, runs)

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from flawline import wire
-from flawline.errors import Cause, PartError
+from flawline.errors import Cause, FlawlineError, PartError
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceServicer
 from flawline_server.parts import Part, Station
@@ -73,6 +73,13 @@ class InspectionService(InspectionServiceServicer):
             models=[wire.encode_model(inspector.info) for inspector in models.serving.values()],
             classifiers=[wire.encode_classifier(classifier.info) for classifier in models.classifiers.values()],
         )
+
+    async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
+        try:
+            stored = await self._station.recorder.report(request.outcomes, self._station.models.serving)
+        except FlawlineError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        return pb.ReportResponse(stored=stored)
 
     @asynccontextmanager
     async def _counted(self, context: Context) -> AsyncIterator[str]:

@@ -12,6 +12,7 @@ import pytest
 from flawline.images import find_images, read_scan
 from flawline_client import Client
 from flawline_server.journal import DATABASE, Journal, Query
+from plc import fresh
 from scenes import eventually
 
 HOSTILE = '=cmd|"/c calc"!A1\n../../é\x1b[2J\''
@@ -24,7 +25,7 @@ def entries(folder, **query):
 
 def test_results_and_scans_can_be_found_and_exported(serve, flawline, demo, good, cracked, tmp_path):
     server = serve("demo", "--keep-good-every", 2)
-    parts = {"g0": good, "g1": good, "g2": good[::-1], HOSTILE: cracked.pixels, "dark": good // 20}
+    parts = {"g0": good, "g1": fresh(good), "g2": fresh(good[::-1]), HOSTILE: cracked.pixels, "dark": good // 20}
     with Client(server.address, line="L1", timeout_s=60) as client:
         results = [client.inspect(scan, part_id) for part_id, scan in parts.items()]
     eventually(lambda: sum(entry.scan is not None for entry in entries(server.journal)) == 4)
