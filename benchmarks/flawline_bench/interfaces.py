@@ -24,6 +24,7 @@ from flawline_client.gateway.handshake import Control, Status
 from flawline_client.gateway.modbus import STATUS_ADDRESS
 from flawline_server.open_inference import SERVICE
 
+_PATIENCE_S = 30
 _WINDOW_MS, _FILE_AT_MS = 100, 85
 """A result waits for its window to close, so the file comes just before that."""
 
@@ -62,17 +63,20 @@ def running_gateway(folder: Path, server: str, *arguments: object) -> Iterator[A
 def time_gateway(server: str, scans: Sequence[Pixels], parts: int, folder: Path) -> tuple[float, float]:
     """The median ms from a BMP file's appearance until a PLC reads its verdict, and for reading that file alone."""
     times_ms, reads_ms, hidden = [], [], folder / ".scan.bmp"
+    noise = np.random.default_rng()
     with (
         running_gateway(folder, server, "--window-ms", _WINDOW_MS) as address,
         ModbusTcpClient(address.host, port=address.port) as plc,
     ):
         for number, scan in enumerate(itertools.islice(itertools.cycle(scans), parts)):
             plc.write_register(0, 0)
-            write_image(hidden, scan)
+            # The server would refuse the pixels of an earlier part.
+            write_image(hidden, scan ^ noise.integers(0, 2, scan.shape, np.uint8))
             started = time.perf_counter()
             read_scan(hidden)
             reads_ms.append(1000 * (time.perf_counter() - started))
             time.sleep(CYCLE_S - _WINDOW_MS / 1000)
+            _await_ready(plc)
             plc.write_registers(0, [Control.TRIGGER, 0, 0, number])
             time.sleep(_FILE_AT_MS / 1000)
             started = time.perf_counter()
@@ -87,6 +91,15 @@ def time_gateway(server: str, scans: Sequence[Pixels], parts: int, folder: Path)
             )
             plc.write_register(0, Control.ACKNOWLEDGE)
     return statistics.median(times_ms), statistics.median(reads_ms)
+
+
+def _await_ready(plc: ModbusTcpClient) -> None:
+    """After a file that missed its window, the line has to pause."""
+    limit = time.monotonic() + _PATIENCE_S
+    while not plc.read_holding_registers(STATUS_ADDRESS).registers[0] & Status.READY:
+        if time.monotonic() > limit:
+            raise FlawlineError("the gateway does not become ready")
+        time.sleep(0.01)
 
 
 @contextmanager

@@ -24,6 +24,17 @@ def gateway(
     delay_ms: Annotated[int, typer.Option(help="From a trigger until its window opens.")] = 0,
     window_ms: Annotated[int, typer.Option(help="Exactly one file must appear in this time.")] = 400,
     timeout_ms: Annotated[int, typer.Option(help="From the window's close until no result is a fault.")] = 1000,
+    settle_ms: Annotated[
+        int | None,
+        typer.Option(
+            help="A pause this long shows that no file is still on its way.",
+            show_default="twice the delay and the window, and at least 2000",
+        ),
+    ] = None,
+    name_pattern: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Pair by the part number in the file's name, as in 'cam1_{part}_*.bmp'."),
+    ] = None,
     bits: BitsOption = None,
     insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback. Modbus has no login.")] = False,
     tls_ca: TlsCaOption = None,
@@ -33,17 +44,25 @@ def gateway(
 ) -> None:
     """Inspect the files that a camera writes, and give a PLC the handshake over Modbus TCP."""
     from flawline.allocator import keep_freed_memory
-    from flawline_client.gateway import Gateway, Timing, watch_folder
+    from flawline_client.gateway import Gateway, NamePattern, Timing, watch_folder
 
     if not folder.is_dir():
         raise FlawlineError(f"{folder} is not a folder")
     keep_freed_memory()
     stopping = set_by_signals(signal.SIGINT, signal.SIGTERM)
-    timing, tls = Timing(delay_ms, window_ms, timeout_ms), Tls.if_any(tls_ca, tls_cert, tls_key)
+    timing, tls = Timing(delay_ms, window_ms, timeout_ms, settle_ms), Tls.if_any(tls_ca, tls_cert, tls_key)
+    names = None if name_pattern is None else NamePattern(name_pattern)
     with Gateway(
-        server, listen=listen, models=model or (), line=line, timing=timing, tls=tls, insecure=insecure
+        server,
+        listen=listen,
+        models=model or (),
+        line=line,
+        timing=timing,
+        tls=tls,
+        insecure=insecure,
+        by_number=names is not None,
     ) as plc:
-        watch_folder(plc, folder, stopping, bits, lambda: print(f"Ready on {plc.address}", flush=True))
+        watch_folder(plc, folder, stopping, bits, lambda: print(f"Ready on {plc.address}", flush=True), names)
 
 
 def set_by_signals(*numbers: signal.Signals) -> threading.Event:

@@ -1,35 +1,51 @@
-from dataclasses import replace
+"""The handshake on a clock of the test's own. It starts at 0, and is in step from 2 s on."""
+
+import heapq
+import itertools
+from dataclasses import dataclass, replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flawline.errors import Cause, PartError
-from flawline.result import Result, Verdict
+from flawline.errors import Cause, FlawlineError, PartError
+from flawline.metadata import Extent, Geometry
+from flawline.result import ModelInfo, Result, Verdict
+from flawline_client.gateway import NamePattern
 from flawline_client.gateway.handshake import MAX_PARTS, Control, Fault, Handshake, Status, Timing
 
-OK = Result("", Verdict.OK, score=0.25)
+OK, NOK = Result("", Verdict.OK, score=0.25), Result("", Verdict.NOK, score=0.75)
 VERDICTS = Status.PASS | Status.FAIL | Status.FAULT
+SIZE = Extent(100, 100, 100)
+MODEL = ModelInfo("demo", "", "", "", "", "", 0.5, Geometry(SIZE, SIZE, False, None), None, True)
 
 
 class Cell:
-    def __init__(self, info, timing=None):
-        self.handshake = Handshake(timing or Timing())
-        self.handshake.models = {1: info, 2: replace(info, demo=False)}
-        self.write(0, 0)
+    def __init__(self, timing=None, by_number=False, now=0):
+        self.endings = []
+        self.handshake = Handshake(timing or Timing(), now, self.endings.append, by_number=by_number)
+        self.handshake.models = {1: MODEL, 2: replace(MODEL, demo=False)}
+        self.write(0, now)
 
     def write(self, control, now, part=0, model=1):
         self.handshake.command([control, model, *divmod(part, 65536)], now)
 
+    def has(self, bit, now):
+        return bool(self.handshake.status(now, read_by_plc=False)[0] & bit)
+
     def trigger(self, part, now):
         self.write(Control.TRIGGER, now, part)
-        taken = bool(self.handshake.status(now)[0] & Status.TRIGGER_TAKEN)
+        taken = self.has(Status.TRIGGER_TAKEN, now)
         self.write(0, now)
         return taken
 
-    def scan(self, now, result=OK, earliest=None):
-        if trigger := self.handshake.claim(earliest or now, now):
+    def scan(self, now, result=OK, earliest=None, part=None):
+        if trigger := self.handshake.claim(earliest or now, now, part):
             self.handshake.conclude(trigger, result, now)
+
+    def part(self, part, now, result=OK):
+        assert self.trigger(part, now)
+        self.scan(now + 0.1, result, part=part)
 
     def take(self, now):
         """The part, its verdict bit and its fault."""
@@ -42,79 +58,324 @@ class Cell:
         self.write(0, now)
         return high * 65536 + low, status & VERDICTS, fault
 
+    def causes(self):
+        return [(ending.trigger.part_number, ending.failure and ending.failure.cause) for ending in self.endings]
+
 
 @pytest.fixture
-def cell(inspector):
-    return Cell(inspector.info)
+def cell():
+    return Cell()
+
+
+def passed(part):
+    return part, Status.PASS, 0
+
+
+def faulted(part, fault):
+    return part, Status.FAULT, fault
 
 
 def test_a_pass_waits_for_its_window_and_a_second_scan_voids_it(cell):
-    cell.trigger(70_000, 1)
-    cell.scan(1.1)
-    assert cell.take(1.3) is None
-    assert cell.take(1.41) == (70_000, Status.PASS, 0)
-    cell.trigger(2, 2)
-    cell.scan(2.1)
-    cell.scan(2.39)
-    assert cell.take(2.41) == (2, Status.FAULT, Fault.AMBIGUOUS_SCAN)
+    cell.part(70_000, 3)
+    assert cell.take(3.3) is None
+    assert cell.take(3.41) == passed(70_000)
+    cell.part(2, 4)
+    cell.scan(4.39)
+    assert cell.take(4.41) == faulted(2, Fault.AMBIGUOUS_SCAN)
 
 
 def test_no_scan_an_unsure_time_and_a_late_result_are_faults(cell):
-    cell.scan(0.9)
-    cell.trigger(1, 1)
-    cell.scan(1.45)
-    cell.trigger(2, 2)
-    cell.scan(2.1, earliest=1.9)
-    cell.trigger(3, 3)
-    cell.handshake.conclude(cell.handshake.claim(3.1, 3.1), OK, 4.5)
+    cell.trigger(2, 3)
+    cell.scan(3.45)
+    cell.trigger(3, 10)
+    cell.scan(10.1, earliest=9.9)
+    cell.trigger(4, 20)
+    cell.handshake.conclude(cell.handshake.claim(20.1, 20.1), OK, 21.5)
     faults = Fault.NO_SCAN, Fault.AMBIGUOUS_SCAN, Fault.TIMEOUT
-    assert [cell.take(5) for _ in faults] == [(part, Status.FAULT, fault) for part, fault in enumerate(faults, 1)]
+    assert [cell.take(30) for _ in faults] == [faulted(part, fault) for part, fault in enumerate(faults, 2)]
 
 
 @pytest.mark.parametrize("cause", Cause)
 def test_every_error_is_a_fault_with_a_code_of_its_own(cell, cause):
-    cell.trigger(1, 1)
-    cell.scan(1.1, Result.failed("", PartError(cause, "why")))
-    assert cell.take(2) == (1, Status.FAULT, Fault[cause.name])
+    cell.part(1, 3, Result.failed("", PartError(cause, "why")))
+    assert cell.take(4) == faulted(1, Fault[cause.name])
 
 
 def test_a_trigger_is_missed_when_the_buffer_is_full_until_a_reset(cell):
-    assert [cell.trigger(part, part) for part in range(1, MAX_PARTS + 2)] == [True] * MAX_PARTS + [False]
+    for part in range(1, MAX_PARTS + 1):
+        cell.part(part, 2 + part)
+    assert not cell.trigger(9, 11)
     assert cell.handshake.status(20)[0] & (Status.READY | Status.MISSED_TRIGGER) == Status.MISSED_TRIGGER
     cell.write(Control.RESET, 20)
     assert cell.handshake.status(20)[0] & (Status.READY | Status.MISSED_TRIGGER | Status.RESULT_VALID) == Status.READY
+    assert cell.causes() == [(9, "missed_trigger"), (1, None), *((part, "not_shown") for part in range(2, 9))]
 
 
-def test_a_trigger_that_was_high_before_the_start_does_not_count(inspector):
-    handshake = Handshake(Timing())
-    handshake.models = {1: inspector.info}
-    handshake.command([Control.TRIGGER, 1, 0, 7], 1)
-    assert not handshake.status(1)[0] & (Status.READY | Status.BUSY | Status.TRIGGER_TAKEN)
+def test_a_trigger_that_was_high_before_the_start_does_not_count():
+    handshake = Handshake(Timing(), 0, pytest.fail)
+    handshake.models = {1: MODEL}
+    handshake.command([Control.TRIGGER, 1, 0, 7], 3)
+    assert not handshake.status(3)[0] & (Status.READY | Status.BUSY | Status.TRIGGER_TAKEN)
 
 
 def test_the_model_number_decides_ready_and_demo(cell):
     seen = []
     for model in (1, 2, 3):
-        cell.write(0, 1, model=model)
-        seen.append(cell.handshake.status(1)[0] & (Status.READY | Status.DEMO))
+        cell.write(0, 3, model=model)
+        seen.append(cell.handshake.status(3)[0] & (Status.READY | Status.DEMO))
     assert seen == [Status.READY | Status.DEMO, Status.READY, 0]
 
 
-parts = st.tuples(st.integers(1, 900), st.none() | st.integers(0, 398), st.booleans())
+def test_a_pass_waits_until_the_folder_has_been_seen_to_the_windows_end(cell):
+    cell.handshake.looked(3)
+    cell.part(1, 3)
+    cell.handshake.looked(3.3)
+    assert cell.take(3.5) is None
+    cell.scan(3.39)
+    cell.handshake.looked(3.5)
+    assert cell.take(3.5) == faulted(1, Fault.AMBIGUOUS_SCAN)
 
 
-@given(st.lists(parts, min_size=2, max_size=20), st.sampled_from([0, 450]))
-def test_no_result_ever_moves_to_another_part(inspector, parts, delay_ms):
-    """Triggers come at any pace. Each part's scan comes in its own window, or never."""
-    cell, events, now = Cell(inspector.info, Timing(delay_ms)), [], 0
-    for number, (gap_ms, scan_ms, _) in enumerate(parts):
-        events.append((now := now + gap_ms, "trigger", number))
-        events += [] if scan_ms is None else [(now + delay_ms + scan_ms + 0.5, "scan", number)]
-    for time_ms, kind, number in [*sorted(events), (now + 9999, "end", 0)]:
-        if kind == "trigger":
-            cell.trigger(number, time_ms / 1000)
-        elif kind == "scan":
-            cell.scan(time_ms / 1000, replace(OK, verdict=Verdict.OK if parts[number][2] else Verdict.NOK))
-        while outcome := cell.take(time_ms / 1000):
-            _, scan_ms, good = parts[outcome[0]]
-            assert outcome[1] == Status.FAULT or (scan_ms is not None and (outcome[1] == Status.PASS) == good)
+def test_a_folder_that_hangs_drops_ready_and_passes_nothing(cell):
+    cell.handshake.looked(3)
+    cell.part(1, 3)
+    assert not cell.has(Status.READY, 4.1)
+    assert cell.take(6) == faulted(1, Fault.TIMEOUT)
+
+
+def test_a_pass_that_was_acknowledged_unread_or_left_at_the_stop_ends_as_not_shown(cell):
+    cell.part(2, 3)
+    cell.part(3, 4)
+    cell.write(Control.ACKNOWLEDGE, 4.2)
+    cell.handshake.close(5)
+    assert cell.causes() == [(2, "not_shown"), (3, "not_shown")]
+
+
+@pytest.mark.parametrize("old_numbers", [[1], [41], [1, 2, 3], [0, 1]])
+@pytest.mark.parametrize("by_number", [False, True])
+def test_a_restarted_plc_never_reads_an_old_pass(old_numbers, by_number):
+    cell = Cell(by_number=by_number)
+    for index, number in enumerate(old_numbers):
+        cell.part(number, 3 + index)
+    cell.part(1, 10, NOK)
+    assert [cell.take(11), cell.take(11)] == [(1, Status.FAIL, 0), None]
+    cell.part(2, 11)
+    assert cell.take(12) == passed(2)
+    assert [cause for _, cause in cell.causes()] == [*["not_shown"] * len(old_numbers), None, None]
+
+
+def test_an_old_pass_also_goes_when_the_restarted_plcs_trigger_is_missed(cell):
+    cell.part(1, 3)
+    cell.handshake.models = {}
+    assert not cell.trigger(1, 10)
+    assert cell.take(11) is None
+
+
+def test_a_restart_before_the_result_is_ready_faults_both_parts(cell):
+    cell.trigger(1, 3)
+    old = cell.handshake.claim(3.1, 3.1)
+    cell.part(1, 3.5, NOK)
+    cell.handshake.conclude(old, OK, 3.7)
+    assert [cell.take(4), cell.take(4)] == [faulted(1, Fault.PLC_RESTART)] * 2
+
+
+@pytest.mark.parametrize("history", [0, 1, 5])
+def test_a_plc_with_one_number_for_all_parts_never_falls_a_pass_behind(cell, history):
+    """It takes one result for each trigger, in order, but from one part on it is late with that."""
+    for index in range(history):
+        cell.part(7, 3 + index)
+        assert cell.take(3.5 + index) == passed(7)
+    cell.part(7, 10, NOK)
+    for index in range(4):
+        cell.part(7, 11 + index)
+        assert cell.take(11.5 + index) == faulted(7, Fault.PLC_RESTART)
+    cell.write(Control.RESET, 20)
+    cell.part(7, 21)
+    assert cell.take(22) == passed(7)
+
+
+def test_a_counter_that_goes_round_while_results_wait_loses_none(cell):
+    numbers = [*range(1, 6)] * 3
+    taken = []
+    for index, number in enumerate(numbers):
+        cell.part(number, 3 + index)
+        if index >= 2:
+            taken.append(cell.take(3.5 + index))
+    assert taken == [passed(number) for number in numbers[:-2]]
+
+
+@dataclass
+class Run:
+    """Each part's scan has the part's number as its count of defects, so a result says whose it is."""
+
+    shown: dict
+    missed: set
+    cell: Cell
+
+    @property
+    def passes(self):
+        return {part for part, (bit, _) in self.shown.items() if bit == Status.PASS}
+
+
+def run_line(lags_ms, gaps_ms=(500,), plc="runs on", timing=None, by_number=False, start_ms=0, first_ms=3000):
+    """One part for each lag, of which None loses the scan. The gateway starts at `start_ms`.
+
+    Without Ready, the PLC "runs on" and triggers, "skips" the trigger as the part goes by, or "waits".
+    """
+    cell = Cell(timing, by_number, start_ms / 1000)
+    run, scans, gaps = Run({}, set(), cell), [], itertools.cycle(gaps_ms)
+    part, next_ms, latest_scan_ms, triggered = 2, first_ms, 0, []
+    for now_ms in itertools.count(0, 20):
+        now, is_up, parts_left = now_ms / 1000, now_ms >= start_ms, part - 2 < len(lags_ms)
+        while scans and scans[0][0] <= now_ms:
+            scan_ms, number = heapq.heappop(scans)
+            if is_up:
+                cell.scan(scan_ms / 1000, replace(OK, defect_count=number), part=number if by_number else None)
+        while is_up and (status := cell.handshake.status(now))[0] & Status.RESULT_VALID:
+            number, bit, fault = cell.take(now)
+            assert bit == Status.FAULT or status[6] == number, f"part {number} got the verdict of part {status[6]}"
+            run.shown[number] = bit, fault
+        is_ready = is_up and cell.has(Status.READY, now)
+        if parts_left and now_ms >= next_ms and (is_ready or plc != "waits"):
+            if is_up and (is_ready or plc == "runs on"):
+                triggered.append(part)
+                if not cell.trigger(part, now):
+                    run.missed.add(part)
+            if (lag_ms := lags_ms[part - 2]) is not None:
+                # A camera keeps its scans in order.
+                latest_scan_ms = max(latest_scan_ms + 0.01, now_ms + lag_ms + 0.5)
+                heapq.heappush(scans, (latest_scan_ms, part))
+            part, next_ms = part + 1, now_ms + next(gaps)
+        if not parts_left and not scans and now_ms > next_ms + 4000:
+            break
+        assert now_ms < 10**6, "the gateway never becomes ready"
+    assert sorted([*run.shown, *run.missed]) == triggered
+    assert sorted(number for number, _ in cell.causes()) == triggered
+    assert {number for number, cause in cell.causes() if cause is None} == run.passes
+    return run
+
+
+PLCS = "runs on", "skips", "waits"
+
+
+@pytest.mark.parametrize("plc", PLCS)
+@pytest.mark.parametrize("on_time", [0, 5])
+@pytest.mark.parametrize("lag_ms", [420, 520, 600, 1020, 1520, 2020])
+def test_nothing_passes_while_the_scans_are_late(plc, on_time, lag_ms):
+    run = run_line([100] * on_time + [lag_ms] * 30, plc=plc)
+    assert run.passes == set(range(2, 2 + on_time))
+
+
+@pytest.mark.parametrize("plc", ["runs on", "waits"])
+@pytest.mark.parametrize("lag_ms", [2420, 2520, 3020, 5020, 7020])
+def test_nor_when_they_are_later_than_the_pause_is_long(plc, lag_ms):
+    assert run_line([100] + [lag_ms] * 30, plc=plc).passes == {2}
+
+
+@pytest.mark.parametrize("plc", PLCS)
+@pytest.mark.parametrize("lag_ms", [520, 1020])
+@pytest.mark.parametrize("start_ms", [3200, 5000, 5400])
+def test_a_gateway_that_starts_beside_a_late_camera_passes_nothing(plc, lag_ms, start_ms):
+    assert run_line([lag_ms] * 20, plc=plc, start_ms=start_ms).passes == set()
+
+
+def test_the_late_scan_of_a_missed_trigger_is_not_the_next_parts():
+    run = run_line([100, 520, 100, 100], gaps_ms=(200, 500, 500, 500))
+    assert 3 in run.missed
+    assert not run.passes & {3, 4}
+
+
+def test_a_running_line_recovers_when_the_scans_catch_up():
+    run = run_line([100, 520, 520, 100, 100, 100, 100])
+    assert run.passes == {2, 7, 8}
+    assert run.shown[3] == (Status.FAULT, Fault.NO_SCAN)
+
+
+@pytest.mark.parametrize(("plc", "gaps_ms"), [("waits", (500,)), ("runs on", (500, 3000, 500, 500, 500))])
+def test_after_a_lost_scan_it_takes_a_pause_and_one_more_part(plc, gaps_ms):
+    run = run_line([100, None, 100, 100, 100], gaps_ms, plc)
+    assert run.passes == {2, 5, 6}
+    assert run.shown[4] == (Status.FAULT, Fault.AMBIGUOUS_SCAN)
+
+
+def test_without_a_pause_a_lost_scan_cannot_be_told_from_a_late_camera():
+    assert run_line([100, None] + [100] * 20).passes == {2}
+
+
+def test_neither_a_reset_nor_more_strays_end_the_doubt_after_a_stray(cell):
+    cell.scan(3)
+    cell.write(Control.RESET, 3.1)
+    cell.scan(4.5)
+    assert (cell.has(Status.READY, 6.4), cell.has(Status.OUT_OF_STEP, 6.4)) == (False, True)
+    cell.part(1, 6.6)
+    assert cell.take(7.1) == passed(1)
+
+
+on_time = st.integers(0, 398)
+any_lag = st.none() | on_time | st.integers(399, 2350)
+steady = st.tuples(any_lag, st.integers(1, 8)).map(lambda run: [run[0]] * run[1])
+lags = st.lists(steady, min_size=1, max_size=6).map(lambda runs: list(itertools.chain(*runs)))
+gaps = st.lists(st.sampled_from([500, 500, 500, 3000]) | st.integers(20, 900), min_size=1, max_size=8)
+
+
+@settings(max_examples=300)
+@given(lags, gaps, st.sampled_from(PLCS), st.sampled_from([0, 440]), st.booleans(), st.sampled_from([0, 0, 3300, 4700]))
+def test_no_result_ever_moves_to_another_part(lags_ms, gaps_ms, plc, delay_ms, by_number, start_ms):
+    """Triggers come at any pace, and scans on time, cycles late or never. Then all is well, and parts must pass."""
+    if plc == "skips":
+        # A part that is scanned without a trigger, and sooner than a window allows, is beyond any pairing by time.
+        gaps_ms = [max(gap_ms, 500) for gap_ms in gaps_ms]
+    calm = MAX_PARTS + 3
+    lags_ms = [None if lag_ms is None else delay_ms + lag_ms for lag_ms in lags_ms] + [delay_ms + 100] * calm
+    gaps_ms = [*itertools.islice(itertools.cycle(gaps_ms), len(lags_ms) - calm - 1), 8000, *[500] * calm]
+    run = run_line(lags_ms, gaps_ms, plc, Timing(delay_ms), by_number, start_ms)
+    assert {len(lags_ms) - 1, len(lags_ms), len(lags_ms) + 1} <= run.passes
+
+
+@given(
+    st.lists(on_time, min_size=1, max_size=20),
+    st.lists(st.integers(420, 3000), min_size=1),
+    st.sampled_from(PLCS),
+    st.sampled_from([0, 440]),
+)
+def test_every_part_whose_scan_is_on_time_passes(lags_ms, gaps_ms, plc, delay_ms):
+    run = run_line([delay_ms + lag_ms for lag_ms in lags_ms], gaps_ms, plc, Timing(delay_ms))
+    assert run.passes == set(range(2, 2 + len(lags_ms)))
+
+
+def test_by_number_late_and_lost_scans_cost_no_other_part_its_pass():
+    run = run_line([520, 1020, None, 520, 100], by_number=True, first_ms=0)
+    assert run.passes == {2, 3, 5, 6}
+    assert run.shown[4] == (Status.FAULT, Fault.NO_SCAN)
+
+
+def test_by_number_the_late_scan_of_an_earlier_part_with_that_number_does_not_pass():
+    cell = Cell(by_number=True)
+    cell.trigger(1, 1)
+    assert cell.take(3) == faulted(1, Fault.NO_SCAN)
+    for cycle in range(100):
+        cell.part(1, 5 + cycle)
+        assert cell.take(5.5 + cycle) == faulted(1, Fault.AMBIGUOUS_SCAN)
+    cell.part(2, 110)
+    assert cell.take(110.2) == passed(2)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "number"),
+    [
+        ("{part}.png", "0017.PNG", 17),
+        ("{part}.png", "a17.png", None),
+        ("*{part}.bmp", "cam1_117.bmp", 117),
+        ("cam[1]_{part}_*", "cam[1]_17_2027_01.bmp", 17),
+        ("*_{part}_*", "cam_1_17_a.bmp", None),
+        ("{part}*", "117.bmp", 117),
+    ],
+)
+def test_a_name_gives_one_number_or_none(pattern, name, number):
+    assert NamePattern(pattern).number_in(name) == number
+
+
+@pytest.mark.parametrize("pattern", ["*.png", "{part}_{part}.png", "scans/{part}.png"])
+def test_a_pattern_needs_one_place_for_the_number(pattern):
+    with pytest.raises(FlawlineError, match="once"):
+        NamePattern(pattern)

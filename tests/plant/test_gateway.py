@@ -12,13 +12,15 @@ from flawline.images import find_images, write_image
 from flawline_bench.interfaces import running_gateway
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
+from plc import Plc, fresh
 from scenes import eventually, strips_of
 
-VERDICTS = Status.PASS | Status.FAIL | Status.FAULT
-WINDOW = "--window-ms", 1500, "--timeout-ms", 4000
+WINDOW = "--window-ms", 1500, "--timeout-ms", 4000, "--settle-ms", 500
 
 
-class Plc:
+class Mbpoll(Plc):
+    """It connects anew for each request."""
+
     def __init__(self, mbpoll, address):
         self._command = [mbpoll, "-0", "-1", "-p", str(address.port), address.host]
         self.write(0)
@@ -31,21 +33,6 @@ class Plc:
     def read(self):
         text = subprocess.check_output([*self._command, "-r", "100", "-c", "10"], text=True)
         return [int(word) for word in re.findall(r"\[\d+\]:\s+(\d+)", text)]
-
-    def trigger(self, part, model=0):
-        self.write(0, model)
-        eventually(lambda: self.read()[0] & Status.READY)
-        self.write(Control.TRIGGER, model, *divmod(part, 65536))
-        assert self.read()[0] & Status.TRIGGER_TAKEN
-        self.write(0)
-
-    def result(self):
-        eventually(lambda: self.read()[0] & Status.RESULT_VALID)
-        status, fault, high, low, *_ = self.read()
-        self.write(Control.ACKNOWLEDGE)
-        assert not self.read()[0] & (Status.RESULT_VALID | VERDICTS)
-        self.write(0)
-        return high * 65536 + low, status & VERDICTS, fault
 
 
 SIGNALLED = """
@@ -66,15 +53,15 @@ def test_a_signal_that_arrives_inside_the_events_own_wait_still_stops_it():
 def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cracked, tmp_path):
     write_image(tmp_path / "old.bmp", good)
     with running_gateway(tmp_path, server.address, *WINDOW) as address:
-        plc = Plc(program("mbpoll"), address)
+        plc = Mbpoll(program("mbpoll"), address)
         assert plc.read()[0] & Status.DEMO
         write_image(tmp_path / "stray.bmp", good)
         eventually(lambda: plc.read()[9] == 1)
         for part, scans, outcome in (
             (100_001, [cracked.pixels], (Status.FAIL, 0)),
-            (2, [good], (Status.PASS, 0)),
+            (2, [fresh(good)], (Status.PASS, 0)),
             (3, [], (Status.FAULT, Fault.NO_SCAN)),
-            (4, [good, cracked.pixels], (Status.FAULT, Fault.AMBIGUOUS_SCAN)),
+            (4, [fresh(good), cracked.pixels], (Status.FAULT, Fault.AMBIGUOUS_SCAN)),
             (5, [good[:999]], (Status.FAULT, Fault.SCAN_SIZE)),
         ):
             plc.trigger(part)
@@ -86,14 +73,15 @@ def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cr
         eventually(lambda: plc.read()[0] & Status.HEARTBEAT != beat)
         with pytest.raises(subprocess.CalledProcessError):
             plc.write(Status.PASS, at=100)
-    assert (len(find_images(tmp_path)), len(find_images(tmp_path / "inspected"))) == (7, 4)
+        eventually(lambda: [path.name for path in tmp_path.glob("*.[bB][mM][pP]")] == ["old.bmp"])
+    assert [len(find_images(tmp_path / name)) for name in ("inspected", "strays")] == [4, 2]
 
 
 @pytest.mark.parametrize("preallocated", [False, True])
 def test_a_file_is_not_judged_while_it_is_half_written(program, server, cracked, tmp_path, preallocated):
     data = b"P5 1395 3335 255\n" + cracked.pixels.tobytes()
     with running_gateway(tmp_path, server.address, *WINDOW) as address:
-        plc = Plc(program("mbpoll"), address)
+        plc = Mbpoll(program("mbpoll"), address)
         plc.trigger(9)
         with (tmp_path / "slow.pgm").open("wb", buffering=0) as file:
             file.truncate(len(data) if preallocated else 0)
@@ -107,13 +95,13 @@ def test_strips_from_camera_code_and_models_by_number(program, serve, demo, good
     demo.save(tmp_path / "roller.onnx")
     server = serve("demo", tmp_path / "roller.onnx")
     with Gateway(
-        server.address, listen="127.0.0.1:0", models=["demo", "roller"], timing=Timing(0, 1000, 30_000)
+        server.address, listen="127.0.0.1:0", models=["demo", "roller"], timing=Timing(0, 1000, 30_000, 500)
     ) as gateway:
-        plc = Plc(program("mbpoll"), gateway.address)
+        plc = Mbpoll(program("mbpoll"), gateway.address)
         assert not plc.read()[0] & Status.READY
         assert gateway.deliver([good]) is None
         plc.trigger(17, model=2)
-        result = gateway.deliver(strips_of(good, 100))
+        result = gateway.deliver(strips_of(fresh(good), 100))
         assert (result.part_id, result.model, plc.result()) == ("17", "roller", (17, Status.PASS, 0))
         assert plc.read()[0] & Status.DEMO
 
@@ -121,6 +109,24 @@ def test_strips_from_camera_code_and_models_by_number(program, serve, demo, good
         eventually(lambda: not plc.read()[0] & Status.READY)
         plc.write(Control.TRIGGER)
         assert plc.read()[0] & (Status.MISSED_TRIGGER | Status.TRIGGER_TAKEN) == Status.MISSED_TRIGGER
+
+
+def test_files_that_name_their_part_need_no_window(program, server, good, cracked, tmp_path):
+    options = "--name-pattern", "cam_{part}_*.bmp", "--window-ms", 1, "--timeout-ms", 60_000
+    with running_gateway(tmp_path, server.address, *options) as address:
+        plc = Mbpoll(program("mbpoll"), address)
+        plc.trigger(11)
+        plc.trigger(12)
+        for name, scan in {
+            "other_11_a": good,
+            "cam_110_a": good,
+            "cam_0012_a": good,
+            "cam_11_a": cracked.pixels,
+        }.items():
+            write_image(tmp_path / f"{name}.bmp", fresh(scan))
+        assert [plc.result(), plc.result()] == [(11, Status.FAIL, 0), (12, Status.PASS, 0)]
+        assert plc.read()[9] == 2
+        eventually(lambda: [path.name for path in tmp_path.glob("*.bmp")] == ["other_11_a.bmp"])
 
 
 def test_a_port_in_use_and_an_open_one_are_refused(server):

@@ -19,11 +19,13 @@ from flawline.tls import Tls
 from flawline.v1 import inspection_pb2 as pb
 from flawline_client.batches import batches_of
 from flawline_client.connection import Connection
-from flawline_client.lane import explain
+from flawline_client.lane import Lane, explain
+from flawline_client.ticket import Ticket
 
 T = TypeVar("T")
 _STRIP_BYTES = 2**20
 """Larger blocks are split, so that copying, sending and inspecting overlap."""
+_REPORT_S = 2
 _SERVER_FAULTS = Cause.CONNECTION, Cause.OVERLOADED, Cause.ENGINE_FAILURE
 
 
@@ -64,21 +66,31 @@ class Client:
         return self.inspect_strips([pixels], part_id, bgr=bgr, bits=bits)
 
     def inspect_strips(
-        self, strips: Iterable[RawPixels], part_id: str | None = None, *, bgr: bool = False, bits: int | None = None
+        self,
+        strips: Iterable[RawPixels],
+        part_id: str | None = None,
+        *,
+        bgr: bool = False,
+        bits: int | None = None,
+        ticket: Ticket | None = None,
     ) -> Result:
         """Send each block of lines as it comes.
 
         `strips` is read to its end in the calling thread, and a block's memory may be reused once the next is
-        asked for. If it raises, the part is abandoned and the exception passes through.
+        asked for. If it raises, the part is abandoned and the exception passes through. A `ticket` is for the
+        gateway, which then says with `report` what is to be recorded.
         """
         # With neither an id nor a line, this is a try-out, which the server could not tell from the id made here.
         header = pb.Strip(replay=part_id is None and not self._header.line)
         header.MergeFrom(self._header)
+        if ticket:
+            ticket.attempts += 1
+            header.ticket, header.attempt = ticket.id, ticket.attempts
         part_id = uuid.uuid4().hex if part_id is None else str(part_id)
         # Kept, so that another server can be sent the whole part.
         messages: list[bytes] = []
         connection, spares = self._connections[0], len(self._connections) - 1
-        lane, answered = connection.borrow(), False
+        lane, answered = _borrow(connection, ticket), False
         try:
             handed_over = time.perf_counter()
             for message, handed_over in self._messages(strips, header, part_id, bgr, bits):  # noqa: B007
@@ -90,11 +102,11 @@ class Client:
                 if result.cause not in _SERVER_FAULTS:
                     return _if_in_time(result, 1000 * (time.perf_counter() - handed_over))
                 self._give_up_on(connection, reconnect=result.cause is Cause.CONNECTION)
-                if not spares or time.perf_counter() > handed_over + self._timeout_s:
+                if not spares or time.perf_counter() > handed_over + self._timeout_s or (ticket and ticket.has_ended):
                     return result
                 lane.close()
                 connection, spares = self._connections[0], spares - 1
-                lane = connection.borrow()
+                lane = _borrow(connection, ticket)
                 for message in messages:
                     lane.send(message)
         except PartError as error:
@@ -161,6 +173,27 @@ class Client:
     def classifiers(self) -> list[ClassifierInfo]:
         return [wire.decode_classifier(classifier) for classifier in self._list().classifiers]
 
+    @property
+    def addresses(self) -> list[str]:
+        """The one in use comes first."""
+        return [connection.address for connection in self._connections]
+
+    def report(self, address: str, outcomes: Sequence[pb.Outcome]) -> bool:
+        """Returns False if the server has yet to store them, and raises if it cannot be reached.
+
+        It goes over the connection that the parts take, so that a load balancer leads it to the same replica.
+        """
+        connection = next(connection for connection in self._connections if connection.address == address)
+        try:
+            return connection.stub.Report(pb.ReportRequest(outcomes=outcomes), timeout=_REPORT_S).stored
+        except grpc.RpcError as error:
+            # A server without this call has recorded its own results.
+            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                return True
+            if error.code() is grpc.StatusCode.UNAVAILABLE:
+                self._give_up_on(connection, reconnect=True)
+            raise FlawlineError(explain(address, error)) from error
+
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
@@ -220,6 +253,12 @@ class Client:
             if failed in self._connections:
                 others = [connection for connection in self._connections if connection is not failed]
                 self._connections = [*others, Connection(failed.address, self._tls) if reconnect else failed]
+
+
+def _borrow(connection: Connection, ticket: Ticket | None) -> Lane:
+    if ticket:
+        ticket.servers.append(connection.address)
+    return connection.borrow()
 
 
 def _encode(

@@ -2,6 +2,7 @@
 
 from flawline_client.gateway.folder import watch_folder
 from flawline_client.gateway.gateway import Gateway
-from flawline_client.gateway.handshake import Timing
+from flawline_client.gateway.names import NamePattern
+from flawline_client.gateway.trigger import Timing
 
-__all__ = ["Gateway", "Timing", "watch_folder"]
+__all__ = ["Gateway", "NamePattern", "Timing", "watch_folder"]

@@ -1,29 +1,31 @@
-"""Taking scans from the folder that the camera's software writes to.
-
-It is polled, because network shares send no events.
-"""
+"""Taking scans from the folder that the camera's software writes to."""
 
 import datetime
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
-from flawline.errors import Cause, PartError
-from flawline.images import is_image_name, read_scan
-from flawline.result import Result
+from flawline.errors import FlawlineError
 from flawline_client.gateway.gateway import Gateway
-from flawline_client.gateway.handshake import MAX_PARTS, Trigger
+from flawline_client.gateway.handshake import MAX_PARTS
+from flawline_client.gateway.listing import Listing, Look
+from flawline_client.gateway.names import NamePattern
+from flawline_client.gateway.owned_file import OwnedFile
+from flawline_client.gateway.scan_file import Change, ScanFile, version_of
 
-DONE = "inspected"
+DONE, STRAYS = "inspected", "strays"
 _POLL_S = 0.002
 _SLACK_S = 0.02
-"""A look that comes later than this cannot tell when a file appeared."""
-_UNFINISHED = Cause.UNREADABLE_FILE, Cause.IMPLAUSIBLE_SCAN
-"""A file that is still being written looks broken or half dark, so these wait for as long as they may."""
+"""A look that comes later than this cannot tell when a file was overwritten."""
+_MOST_IDLE = 8
+"""Of the files that no trigger is waiting for, so many are watched, because the camera may use their names again."""
+_FINISHED_S = 1
+"""A file that has no verdict is moved once it has stood still for this long."""
+_MOVE_AGAIN_S = 0.25
 _log = logging.getLogger(__name__)
 
 
@@ -33,59 +35,158 @@ def watch_folder(
     stopping: threading.Event,
     bits: int | None = None,
     on_ready: Callable[[], None] = lambda: None,
+    names: NamePattern | None = None,
 ) -> None:
-    """Run until `stopping` is set. Files that are already there are never inspected."""
-    looked, known = time.monotonic(), _names(folder)
-    on_ready()
-    with ThreadPoolExecutor(MAX_PARTS) as pool:
+    """Run until `stopping` is set. Files that are already there are never inspected.
+
+    `on_ready` is called once a trigger can be taken, or once it is clear that a running line has to pause first.
+    """
+    if gateway.handshake.by_number == (names is None):
+        raise FlawlineError("give `names` if the gateway was made with `by_number=True`, and only then")
+    with ThreadPoolExecutor(2 * MAX_PARTS) as pool:
+        watcher = _Watcher(gateway, pool, folder, bits, names)
+        patience_ends: float | None = time.monotonic() + gateway.timing.settle_s + 0.5
         while not stopping.wait(_POLL_S):
-            began, names, now = time.monotonic(), _names(folder), time.monotonic()
-            for name in sorted(names - known):
-                if trigger := gateway.handshake.claim(min(looked + _SLACK_S, now), now):
-                    pool.submit(_take, gateway, trigger, folder / name, bits or trigger.model.bits)
-                else:
-                    _log.warning("No trigger owns %r", name)
-            looked, known = began, names
+            watcher.look()
+            now = time.monotonic()
+            if patience_ends and (gateway.handshake.is_in_step(now) or now >= patience_ends):
+                patience_ends = None
+                on_ready()
+        watcher.finish()
 
 
-def _names(folder: Path) -> set[str]:
-    return set(filter(is_image_name, os.listdir(folder)))  # noqa: PTH208 - paths are too slow to make so often
+@dataclass(eq=False)
+class _Watched:
+    file: ScanFile
+    goes_to: str | None
+    """A file that was there before stays."""
+    owned: OwnedFile | None = None
+    move_after: float = 0
 
 
-def _take(gateway: Gateway, trigger: Trigger, path: Path, bits: int | None) -> None:
-    try:
-        gateway.handshake.conclude(trigger, _inspect_whole(gateway, trigger, path, bits), time.monotonic())
-        # Out of the way, so that a look at the folder stays quick.
-        now = datetime.datetime.now()
-        done = path.parent / DONE / f"{now:%Y-%m-%d}"
-        done.mkdir(parents=True, exist_ok=True)
-        path.rename(done / f"{now:%H%M%S.%f}_{trigger.part_number}_{path.name}")
-    except Exception as error:
-        _log.warning("Part %d: %s", trigger.part_number, error)
+class _Watcher:
+    def __init__(
+        self, gateway: Gateway, pool: Executor, folder: Path, bits: int | None, names: NamePattern | None
+    ) -> None:
+        self._gateway, self._handshake, self._pool = gateway, gateway.handshake, pool
+        self._folder, self._bits, self._names = folder, bits, names
+        self._watched: dict[str, _Watched] = {}
+        self._is_away = False
+        self._handshake.lose_sight(time.monotonic(), "the folder has not been read yet")
+        self._listing = Listing(folder)
+        for name in self._listing.start()[-_MOST_IDLE:]:
+            self._watch_old(name)
+        self._followed_at = time.monotonic()
 
+    def look(self) -> None:
+        try:
+            look = self._listing.look()
+        except OSError as error:
+            if not self._is_away:
+                _log.warning("Not ready: cannot read %s: %s", self._folder, error.strerror)
+            self._is_away = True
+            self._handshake.lose_sight(time.monotonic(), "the camera's folder was away")
+            return
+        if self._is_away or look.is_other_folder or len(look.new) > _MOST_IDLE:
+            self._take_as_old(look)
+        else:
+            for name in look.new:
+                self._take(name, look)
+        began = time.monotonic()
+        for name, watched in list(self._watched.items()):
+            self._follow(name, watched, look)
+        self._followed_at, self._is_away = began, False
+        idle = [name for name, watched in self._watched.items() if not watched.owned or watched.owned.is_done]
+        for name in idle[:-_MOST_IDLE]:
+            del self._watched[name]
+        self._handshake.looked(look.until)
 
-def _inspect_whole(gateway: Gateway, trigger: Trigger, path: Path, bits: int | None) -> Result:
-    """The file must decode to its end, and stand still from before it is read until the window has closed."""
-    tried, result = None, None
-    while True:
-        version, now = _version(path), time.monotonic()
-        if now >= trigger.due:
-            raise TimeoutError(f"{path} was not finished in time")
-        if version != tried:
-            tried = version
-            try:
-                pixels = read_scan(path, bits)
-                result = gateway.inspect(trigger, [pixels]) if _version(path) == version else None
-            except PartError as error:
-                result = Result.failed(str(trigger.part_number), error)
-            continue
-        if result is not None and now >= (
-            trigger.due - 5 * _SLACK_S if result.cause in _UNFINISHED else trigger.closes
-        ):
-            return result
-        time.sleep(_POLL_S)
+    def finish(self) -> None:
+        self._handshake.lose_sight(time.monotonic(), "the gateway stopped")
+        for name, watched in list(self._watched.items()):
+            if watched.owned and watched.owned.trigger.final and watched.file.refresh() is Change.NONE:
+                self._move(name, watched)
 
+    def _take_as_old(self, look: Look) -> None:
+        """Nobody saw these come, or they are too many for a camera. They count as scans, but as no part's."""
+        if self._is_away:
+            _log.info("%s is back", self._folder)
+        self._handshake.lose_sight(time.monotonic(), "files came into the folder unseen")
+        for name in look.new[-2 * _MOST_IDLE :]:
+            if trigger := self._handshake.claim(look.earliest, look.latest, self._number_in(name)):
+                self._handshake.void(trigger, "its file came into the folder unseen")
+        for name in look.new[-_MOST_IDLE:]:
+            self._watch_old(name)
 
-def _version(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    def _watch_old(self, name: str) -> None:
+        self._disown(name)
+        self._watched[name] = _Watched(file := ScanFile(self._folder / name), None)
+        file.refresh()
+
+    def _take(self, name: str, look: Look) -> None:
+        self._disown(name)
+        self._claim(ScanFile(self._folder / name), look.earliest, look.latest)
+
+    def _disown(self, name: str) -> None:
+        if (earlier := self._watched.pop(name, None)) and earlier.owned and not earlier.owned.is_done:
+            earlier.owned.overwritten()
+
+    def _claim(self, file: ScanFile, earliest: float, latest: float) -> None:
+        name = file.path.name
+        if trigger := self._handshake.claim(earliest, latest, self._number_in(name)):
+            self._watched[name] = _Watched(file, DONE, OwnedFile(self._gateway, self._pool, file, trigger, self._bits))
+        else:
+            _log.warning("No trigger owns %r", name)
+            # A name that does not fit the pattern may be that of another camera's file.
+            is_foreign = self._names is not None and self._number_in(name) is None
+            self._watched[name] = _Watched(file, None if is_foreign else STRAYS)
+
+    def _follow(self, name: str, watched: _Watched, look: Look) -> None:
+        file, owned = watched.file, watched.owned
+        is_last_look = owned is not None and owned.wants_a_last_look(look.until)
+        before, change = file.status, file.refresh(thoroughly=is_last_look)
+        is_unseen = bool(file.status and file.status is not before and self._listing.note(file.status))
+        if change is Change.OVERWRITTEN:
+            self._disown(name)
+            if self._is_away or look.is_other_folder or not (is_unseen or is_last_look):
+                self._take_as_old(Look([name], self._followed_at, time.monotonic(), look.until))
+            else:
+                now = time.monotonic()
+                # As for a new file, the time that a listing took is not held against it.
+                self._claim(file, min(max(self._followed_at + _SLACK_S, look.earliest), now), now)
+        elif owned and not owned.is_done:
+            owned.step(change, was_last_look=is_last_look)
+        elif isinstance(file.problem, FileNotFoundError):
+            del self._watched[name]
+        elif self._is_ripe(watched):
+            self._move(name, watched)
+
+    def _is_ripe(self, watched: _Watched) -> bool:
+        now = time.monotonic()
+        was_judged = watched.owned is not None and watched.owned.trigger.concluded
+        is_finished = was_judged or now >= watched.file.changed_at + _FINISHED_S
+        return watched.goes_to is not None and is_finished and now >= watched.move_after
+
+    def _move(self, name: str, watched: _Watched) -> None:
+        """Out of the way, so that a look at the folder stays quick and the name can be used again."""
+        assert watched.goes_to
+        file, now = watched.file, datetime.datetime.now()
+        day = self._folder / watched.goes_to / f"{now:%Y-%m-%d}"
+        number = f"{watched.owned.trigger.part_number}_" if watched.owned else ""
+        try:
+            # Not with its parents: a folder that has just gone must not be made anew.
+            day.parent.mkdir(exist_ok=True)
+            day.mkdir(exist_ok=True)
+            if file.status and version_of(file.path.stat()) != version_of(file.status):
+                return
+            file.path.rename(day / f"{now:%H%M%S.%f}_{number}{name}")
+        except OSError as error:
+            if not watched.move_after:
+                _log.warning("Cannot move %s yet: %s", file.path, error.strerror)
+            watched.move_after = time.monotonic() + _MOVE_AGAIN_S
+            return
+        self._listing.forget(name)
+        del self._watched[name]
+
+    def _number_in(self, name: str) -> int | None:
+        return self._names.number_in(name) if self._names else None

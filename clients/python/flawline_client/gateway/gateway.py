@@ -13,8 +13,10 @@ from flawline.result import ModelInfo, Result
 from flawline.scan import DEFAULT_ADDRESS, RawPixels
 from flawline.tls import Tls
 from flawline_client.client import Client
-from flawline_client.gateway.handshake import Handshake, Timing, Trigger
+from flawline_client.gateway.handshake import Handshake
 from flawline_client.gateway.modbus import ModbusServer
+from flawline_client.gateway.reporter import Reporter
+from flawline_client.gateway.trigger import Timing, Trigger
 
 DEFAULT_LISTEN = "127.0.0.1:5020"
 _POLL_S = 0.5
@@ -22,7 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 class Gateway:
-    """The PLC numbers `models` from 1. They may be left out if the server has only one."""
+    """The PLC numbers `models` from 1. They may be left out if the server has only one.
+
+    With `by_number`, each scan comes with its part's number, and there are no windows.
+    """
 
     def __init__(
         self,
@@ -34,16 +39,21 @@ class Gateway:
         timing: Timing | None = None,
         tls: Tls | None = None,
         insecure: bool = False,
+        by_number: bool = False,
     ) -> None:
         address = Address.parse(listen)
         if not (insecure or address.is_loopback):
             raise FlawlineError(f"Modbus lets anyone who reaches {address} act as the PLC: confirm with --insecure")
-        self.handshake, self._names = Handshake(timing or Timing()), list(models) or [""]
+        self.timing, self._names = timing or Timing(), list(models) or [""]
         self._problem: str | None = None
         with ExitStack() as self._resources:
             self._clients = [
                 self._resources.enter_context(Client(server, model=n, line=line, tls=tls)) for n in self._names
             ]
+            reporter = Reporter(line, self._client_for)
+            self._resources.callback(reporter.close)
+            self.handshake = Handshake(self.timing, time.monotonic(), reporter.add, by_number=by_number)
+            self._resources.callback(lambda: self.handshake.close(time.monotonic()))
             modbus = ModbusServer(self.handshake, address)
             self._resources.callback(modbus.close)
             self.address = modbus.address
@@ -54,9 +64,16 @@ class Gateway:
             self._resources.callback(self._closing.set)
             self._resources = self._resources.pop_all()
 
-    def deliver(self, strips: Iterable[RawPixels], *, bgr: bool = False, bits: int | None = None) -> Result | None:
-        """Call when a scan begins: that moment must be in its trigger's window. Returns None if no trigger owns it."""
-        trigger = self.handshake.claim(now := time.monotonic(), now)
+    def deliver(
+        self, strips: Iterable[RawPixels], *, part_number: int | None = None, bgr: bool = False, bits: int | None = None
+    ) -> Result | None:
+        """Call when a scan begins: that moment must be in its trigger's window. Returns None if no trigger owns it.
+
+        The result is the inspection's. The PLC may yet be shown a fault in its place.
+        """
+        if self.handshake.by_number == (part_number is None):
+            raise FlawlineError("give `part_number` if the gateway was made with `by_number=True`, and only then")
+        trigger = self.handshake.claim(now := time.monotonic(), now, part_number)
         if trigger is None:
             _log.warning("No trigger owns a scan that was delivered")
             for _ in strips:
@@ -70,8 +87,8 @@ class Gateway:
         self, trigger: Trigger, strips: Iterable[RawPixels], *, bgr: bool = False, bits: int | None = None
     ) -> Result:
         """Without telling the PLC."""
-        client = self._clients[max(trigger.model_number - 1, 0)]
-        return client.inspect_strips(strips, str(trigger.part_number), bgr=bgr, bits=bits)
+        client = self._client_for(trigger.model_number)
+        return client.inspect_strips(strips, str(trigger.part_number), bgr=bgr, bits=bits, ticket=trigger.ticket)
 
     def close(self) -> None:
         self._resources.close()
@@ -81,6 +98,10 @@ class Gateway:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _client_for(self, model_number: int) -> Client:
+        """A trigger that was missed may have any number."""
+        return self._clients[model_number - 1 if 1 <= model_number <= len(self._clients) else 0]
 
     def _watch_server(self) -> None:
         while not self._closing.wait(_POLL_S):
