@@ -89,7 +89,7 @@ def server():
 
 @pytest.fixture
 def client(server):
-    with Client(server.address, timeout_s=60) as client:
+    with Client(server.address, timeout_s=60, replay=True) as client:
         yield client
 
 

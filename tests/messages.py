@@ -10,7 +10,7 @@ from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceStub
 
 
-def strips(scan, part_id, height=1024):
+def strips(scan, part_id, height=1024, replay=True, **header):
     return [
         pb.Strip(
             part_id=part_id,
@@ -19,6 +19,8 @@ def strips(scan, part_id, height=1024):
             first_line=top,
             pixels=scan[top : top + height].tobytes(),
             last=top + height >= len(scan),
+            replay=replay,
+            **header,
         )
         for top in range(0, len(scan), height)
     ]
@@ -27,10 +29,14 @@ def strips(scan, part_id, height=1024):
 class Stream:
     """An open stream on a connection of its own."""
 
-    def __init__(self, address, channel=None):
+    def __init__(self, address, channel=None, web=False):
         self._channel = channel or grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
         self._outbox, self._others = queue.SimpleQueue(), []
-        self.call = InspectionServiceStub(self._channel).InspectStream(iter(self._outbox.get, None), timeout=120)
+        stub, self._request = (
+            InspectionServiceStub(self._channel),
+            pb.InspectWebRequest if web else pb.InspectStreamRequest,
+        )
+        self.call = (stub.InspectWeb if web else stub.InspectStream)(iter(self._outbox.get, None), timeout=120)
 
     def another(self):
         self._others.append(Stream(None, self._channel))
@@ -38,7 +44,7 @@ class Stream:
 
     def send(self, messages):
         for strip in messages:
-            self._outbox.put(pb.InspectStreamRequest(strip=strip))
+            self._outbox.put(self._request(strip=strip))
         return self
 
     def receive(self):

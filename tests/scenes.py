@@ -14,6 +14,13 @@ def with_blot(scan, y, x, length=30, wraps=True, contrast=0.6):
     return (scan * (1 - contrast * cv2.GaussianBlur(disc.astype(np.float32), (0, 0), 0.6))).astype(np.uint8), disc
 
 
+def retaken(scan):
+    """The same surface in a new capture, which never has an earlier one's rows."""
+    # Unseeded, because a server that tests share remembers what all of them sent.
+    noise = np.random.default_rng().integers(0, 2, scan.shape, np.uint8)
+    return cv2.add(scan, noise)
+
+
 def strips_of(scan, height):
     return [scan[top : top + height] for top in range(0, len(scan), height)]
 

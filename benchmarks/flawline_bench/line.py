@@ -18,7 +18,7 @@ def main(address: str, line: str) -> None:
     good, defective = (
         [make_part(0, split, i).pixels for i in range(_SCANS)] for split in (Split.GOOD, Split.DEFECTIVE)
     )
-    with Client(address, line=line) as client:
+    with Client(address, line=line, replay=True) as client:
         for number in itertools.count(1):
             scan = random.choice(defective if random.random() < _DEFECTIVE_SHARE else good)
             try:

@@ -90,7 +90,9 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
         folder = Path(temporary)
         own = None if plan.server else stack.enter_context(running_server(source, "--backend", plan.backend))
         address, name = (own.address, "") if own else (plan.server or "", plan.model or "")
-        connect = functools.partial(Client, address, model=name, line="bench", deadline_ms=_DEADLINE_MS, tls=plan.tls)
+        connect = functools.partial(
+            Client, address, model=name, line="bench", deadline_ms=_DEADLINE_MS, tls=plan.tls, replay=True
+        )
         client, connection = stack.enter_context(connect()), stack.enter_context(closing(Connection(address, plan.tls)))
         info = _choose(client.models(), name)
         grey, described = _scans(plan.scans, info)
@@ -192,7 +194,7 @@ def _scans(folder: Path | None, info: ModelInfo) -> tuple[list[Pixels], str]:
         paths = find_images(folder)
         if not paths:
             raise FlawlineError(f"{folder} holds no image files")
-        scans = [to_grey(read_scan(path)) for path in paths[:: max(1, len(paths) // _SCANS)][:_SCANS]]
+        scans = [to_grey(read_scan(path, info.bits)) for path in paths[:: max(1, len(paths) // _SCANS)][:_SCANS]]
         return scans, f"{len(scans)} scans from {folder}"
     size = f"{surface.WIDTH}×{surface.LINES} px"
     if not (info.geometry.lines.admits(surface.LINES) and info.geometry.width.admits(surface.WIDTH)):

@@ -73,7 +73,7 @@ def _scans(folder: Path) -> Iterator[Row]:
         specked[y : y + 4, x : x + 4] //= 2
     blots = (rng.random((len(good) // 8 + 1, good.shape[1] // 8 + 1)) < 0.3).repeat(8, axis=0).repeat(8, axis=1)
     mottled[blots[: len(good), : good.shape[1]]] //= 2
-    with running_server("demo") as server, Client(server.address, deadline_ms=10_000) as client:
+    with running_server("demo") as server, Client(server.address, deadline_ms=10_000, replay=True) as client:
         for name, scan in (("A good scan", good), (f"{_SPECKS:,} specks", specked), ("Defective all over", mottled)):
             yield name, f"{_median_ms(client, scan):.1f} ms"
         strips = np.array_split(good, len(good) // STRIP_LINES) * _WEB_SCANS

@@ -38,6 +38,8 @@ int main(int argc, char** argv) {
   header.set_part_id(argv[2]);
   header.set_width(width);
   header.set_pixel_format(v1::PIXEL_FORMAT_MONO8);
+  // A file may be sent twice on purpose. Code that sends a camera's scans must leave this out.
+  header.set_replay(true);
   if (argc == 5) header.set_model(argv[4]);
   grpc::ChannelArguments options;
   options.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

@@ -48,6 +48,7 @@ class Metrics:
         self._patches = counter("patches", "Patches that clients had classified.", "model", "label")
         self._score = Summary("flawline_ok_score", "The scores of OK parts.", by_line, registry=registry)
         self._brightness = Summary("flawline_brightness", "The mean grey levels of scans.", by_line, registry=registry)
+        self._focus = Summary("flawline_focus", "Sharpness. 1 is usual in training.", by_line, registry=registry)
         self._threshold = gauge("threshold", "The score above which a part is NOK.", "model")
         self._info = Info("flawline_model", "The models being served.", ["model"], registry=registry)
         gauge("latency_target_seconds", "The latency target.").set(TARGET_S)
@@ -100,6 +101,8 @@ class Metrics:
             self._score.labels(*labels).observe(result.score)
         if result.brightness is not None:
             self._brightness.labels(*labels).observe(result.brightness)
+        if result.focus is not None:
+            self._focus.labels(*labels).observe(result.focus)
         # Leaving out a part that missed its deadline would make an overloaded server look fast.
         if result.cause not in (None, Cause.DEADLINE) or TOTAL not in result.timings_ms:
             return

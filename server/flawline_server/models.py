@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from flawline.allocator import mapping_large_buffers
 from flawline.errors import Cause, FlawlineError, PartError
+from flawline_engine.backends import Backend
 from flawline_engine.classifier import Classifier
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import ClassifierModel, Model, load_either, model_path
@@ -37,6 +38,8 @@ class Models:
         self.serving: dict[str, Inspector] = {}
         self._classifiers: dict[str, Classifier] = {}
         """Those with files of their own."""
+        self._overruled: tuple[object, ...] | None = None
+        """The network and the calibration for which --threshold was given."""
         for path in self._paths.values():
             self._serve(load_either(path))
         if self._classifiers and not all(inspector.model.metadata.classifier for inspector in self.serving.values()):
@@ -63,14 +66,37 @@ class Models:
         self.serving.clear()
         self._classifiers.clear()
 
+    def _threshold_for(self, model: Model) -> float | None:
+        """Another network's scores mean something else, and a new calibration is the newer wish."""
+        threshold, metadata = self._settings.threshold, model.metadata
+        self._overruled = self._overruled or (metadata.known_answer, metadata.calibration)
+        if threshold is None or self._overruled == (metadata.known_answer, metadata.calibration):
+            return threshold
+        _log.warning(
+            "--threshold %g was for the earlier %s. The new one uses its own, %g: remove the option before a restart",
+            *(threshold, model.name, metadata.calibration.threshold),
+        )
+        return None
+
+    def _backend_for(self, name: str) -> Backend:
+        """A model that runs on a GPU stays there. On the CPU, its lines would miss their deadlines."""
+        old = self.serving.get(name) or self._classifiers.get(name)
+        return Backend(old.info.backend) if old and old.info.precision == "fp16" else self._settings.backend
+
     def _open(self, model: Model) -> Inspector:
         settings = self._settings
         with mapping_large_buffers():
-            inspector = Inspector.open(model, settings.backend, settings.threshold)
+            inspector = Inspector.open(model, self._backend_for(model.name), self._threshold_for(model))
             _close_when_unused(inspector, inspector.segmenter.close)
             if inspector.classifier:
                 _close_when_unused(inspector.classifier, inspector.classifier.runner.close)
             inspector.segmenter.prepare_for_strips()
+        if not model.metadata.capture:
+            _log.warning(
+                "%s has no limits for focus, contrast and texture, so only gross faults of the camera are noticed: "
+                "add them with `flawline calibrate --good`",
+                model.name,
+            )
         if settings.known_scans:
             check_known_scans(inspector, settings.known_scans)
         started = time.perf_counter()
@@ -90,7 +116,7 @@ class Models:
             self.serving[model.name] = inspector
             return
         with mapping_large_buffers():
-            classifier = Classifier.open(model, self._settings.backend)
+            classifier = Classifier.open(model, self._backend_for(model.name))
         _close_when_unused(classifier, classifier.runner.close)
         self._metrics.announce(classifier.info)
         self._classifiers[model.name] = classifier

@@ -105,6 +105,7 @@ def _as_strip(request: oip.InferRequest) -> pb.Strip:
         model=request.model_name,
         line=parameters["line"].string_param,
         deadline_ms=parameters["deadline_ms"].int64_param,
+        replay=parameters["replay"].bool_param,
         width=shape[1],
         pixel_format=pb.PIXEL_FORMAT_RGB8 if shape[2:] == [3] else pb.PIXEL_FORMAT_MONO8,
         pixels=data,

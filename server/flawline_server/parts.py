@@ -5,7 +5,7 @@ import functools
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from flawline import wire
 from flawline.errors import Cause, EngineError, PartError
@@ -13,12 +13,14 @@ from flawline.result import Result
 from flawline.scan import Pixels
 from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.assembly import Assembly
+from flawline_engine.capture.recent import Sender
 from flawline_engine.inspector import Inspection, Inspector
 from flawline_engine.second_stage import cut_windows
-from flawline_server.admission import Admission
+from flawline_server.admission import Admission, Tenant
 from flawline_server.metrics import TOTAL, Metrics
 from flawline_server.models import Models
 from flawline_server.naming import Naming, awaits_names
+from flawline_server.recent_parts import RecentParts
 from flawline_server.recorder import Attempt, Recorder
 from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
@@ -35,20 +37,27 @@ class Station:
 
     settings: Settings
     models: Models
-    admission: Admission
     workers: Workers
     naming: Naming
     supervisor: Supervisor
     metrics: Metrics
     recorder: Recorder
+    parts: Admission = field(default_factory=Admission)
+    webs: Admission = field(default_factory=lambda: Admission("webs"))
+    """A web may stand still for hours, so it must not take a part's place."""
+    recent: RecentParts = field(default_factory=RecentParts)
+    answering: set[asyncio.Task[None]] = field(default_factory=set)
+    """The parts that have arrived, and are not yet recorded."""
 
-    def admit(self, first: pb.Strip, inspector: Inspector, peer: str) -> Callable[[], None]:
+    def admit(
+        self, room: Admission, first: pb.Strip, inspector: Inspector, peer: str, tenant: Tenant
+    ) -> Callable[[], None]:
         for name, text in (("part id", first.part_id), ("line's name", first.line), ("ticket", first.ticket)):
             if len(text) > wire.MAX_ID_LENGTH:
                 raise PartError(Cause.MALFORMED_SCAN, f"the {name} has over {wire.MAX_ID_LENGTH} characters")
         self.supervisor.check()
         geometry = inspector.info.geometry
-        return self.admission.admit(peer, geometry.lines.max * geometry.width.max)
+        return room.admit(peer, geometry.lines.max * geometry.width.max, tenant)
 
     def record(self, result: Result, line: str, scan: Pixels | None, attempt: Attempt | None = None) -> None:
         self.recorder.add(result, line, scan, attempt)
@@ -71,13 +80,15 @@ class Part:
         self._work: tuple[Assembly, Inspection] | None = None
         self._leave: Callable[[], None] | None = None
         self._step: asyncio.Future[None] | None = None
+        self._sender: Sender | None = None
         self._ended = False
         try:
             self._inspector = inspector = station.models.find(first.model)
-            self._leave = station.admit(first, inspector, peer)
-            self._work = Assembly(inspector.info.geometry), Inspection(inspector, self.id)
-        except PartError as error:
-            self.fail(error)
+            self._leave = station.admit(station.parts, first, inspector, peer, Tenant(self._slowness_s, self.fail))
+            self._sender = station.recent.sender_of(first)
+            self._work = Assembly(inspector.info.geometry), Inspection(inspector, self.id, sender=self._sender)
+        except Exception as error:
+            self.fail(as_part_error(error))
 
     @property
     def is_refused(self) -> bool:
@@ -89,8 +100,8 @@ class Part:
             lines = len(self._work[0].scan)
             try:
                 self._work[0].add(wire.decode_strip(strip))
-            except PartError as error:
-                self.fail(error)
+            except Exception as error:
+                self.fail(as_part_error(error))
         # Empty strips must not keep a part's place for ever.
         if last or not self._work or len(self._work[0].scan) > lines:
             self.last_arrival = arrival
@@ -100,42 +111,79 @@ class Part:
     def fail(self, error: PartError) -> None:
         # The traceback would keep the strip's pixels alive.
         self._error = self._error or PartError(error.cause, str(error))
-        self._release()
+        self._release(judged=False)
 
     def answer(self) -> asyncio.Future[pb.Result]:
         """Call once. The future gets a result by the deadline, which is counted and journalled even if nobody waits."""
         self._ended = True
-        loop = asyncio.get_running_loop()
-        answer: asyncio.Future[pb.Result] = loop.create_future()
-        if not self._work:
-            self._conclude(answer, self._outcome(None))
-            return answer
-        assembly, inspection = self._work
+        answer: asyncio.Future[pb.Result] = asyncio.get_running_loop().create_future()
+        self._station.answering.add(task := asyncio.create_task(self._answer(answer)))
+        task.add_done_callback(self._station.answering.discard)
+        return answer
+
+    async def _answer(self, answer: asyncio.Future[pb.Result]) -> None:
+        try:
+            result = await self._judge()
+            message = wire.encode_result(result)
+            if not result.error:
+                self._station.supervisor.check()
+                if self._elapsed_ms() > self._deadline_ms:
+                    raise self._late()
+        except Exception as error:
+            info = self._inspector.info if self._inspector else None
+            result = Result.failed(self.id[: wire.MAX_ID_LENGTH], self._error or as_part_error(error), info)
+            message = wire.encode_result(result)
+        receive_ms = 1000 * (self.last_arrival - self._first_arrival)
+        timings_ms = {**result.timings_ms, "receive": receive_ms, TOTAL: self._elapsed_ms()}
+        message.timings_ms.update(timings_ms)
+        message.deadline_ms = self._deadline_ms
+        if not answer.cancelled():
+            answer.set_result(message)
+        if result.cause is Cause.ENGINE_FAILURE and self._inspector:
+            self._station.supervisor.suspect(self._inspector)
+        scan = self._work[0].scan if self._work else None
+        self._release(judged=not result.error)
+        # The handler that waits for the answer has its turn first.
+        await asyncio.sleep(0)
+        self._station.record(replace(result, timings_ms=timings_ms), self._line, scan, self._attempt)
+
+    async def _judge(self) -> Result:
+        if self._error:
+            raise self._error
+        assert self._work
+        assert self._inspector
+        station, (assembly, inspection) = self._station, self._work
 
         def finish() -> Result:
-            queue_ms = 1000 * (time.perf_counter() - self.last_arrival)
+            queue_ms = self._elapsed_ms()
             result = inspection.finish(assembly.scan)
             return replace(result, timings_ms={**result.timings_ms, "queue": queue_ms})
 
-        job = self._station.workers.submit(self._peer, self._first_arrival, finish)
-        timer = loop.call_later(self.last_arrival + self._deadline_ms / 1000 - time.perf_counter(), job.cancel)
+        try:
+            async with asyncio.timeout((self._deadline_ms - self._elapsed_ms()) / 1000):
+                result = await station.workers.submit(self._peer, self._first_arrival, finish)
+                if not result.error:
+                    await station.supervisor.confirm()
+        except TimeoutError:
+            raise self._late() from None
+        # A tile can fail while the rest of the scan waits its turn.
+        if self._error:
+            raise self._error
+        if not awaits_names(result):
+            return result
+        cut = functools.partial(cut_windows, result.defects, assembly.scan)
+        classifier = self._inspector.classifier
+        return await station.naming.second_stage(classifier, result, cut, self._deadline_ms, self._elapsed_ms())
 
-        def finished(_: object) -> None:
-            timer.cancel()
-            if not awaits_names(result := self._outcome(job)):
-                return self._conclude(answer, result)
-            assert self._inspector
-            cut = functools.partial(cut_windows, result.defects, assembly.scan)
-            times_ms = self._deadline_ms, 1000 * (time.perf_counter() - self.last_arrival)
-            naming = loop.create_task(
-                self._station.naming.second_stage(self._inspector.classifier, result, cut, *times_ms)
-            )
-            return naming.add_done_callback(
-                lambda _: self._conclude(answer, result if naming.cancelled() else naming.result())
-            )
+    def _elapsed_ms(self) -> float:
+        return 1000 * (time.perf_counter() - self.last_arrival)
 
-        job.add_done_callback(finished)
-        return answer
+    def _slowness_s(self) -> float:
+        """How long the whole scan takes to arrive, at its pace so far. Zero once it has."""
+        if self._ended or not (self._work and self._inspector):
+            return 0
+        share = max(len(self._work[0].scan), 1) / self._inspector.info.geometry.lines.typical
+        return (time.perf_counter() - self._first_arrival) / min(share, 1)
 
     def _advance(self) -> None:
         if self._work and not self._ended and not self._step and self.last_arrival - self._first_arrival > _BURST_S:
@@ -148,48 +196,25 @@ class Part:
     def _advanced(self, step: asyncio.Future[None]) -> None:
         self._step = None
         if not step.cancelled() and (error := step.exception()):
-            self.fail(own_fault(error))
+            self.fail(as_part_error(error))
         self._advance()
 
-    def _release(self) -> None:
+    def _release(self, *, judged: bool) -> None:
         if self._leave:
             self._leave()
         if self._step:
             self._step.cancel()
-        self._work = self._leave = None
+        work, self._work, self._leave = self._work, None, None
+        if work and self._sender and not judged:
+            self._sender.remember(work[0].scan)
 
     def _late(self) -> PartError:
         return PartError(Cause.DEADLINE, f"no verdict within {self._deadline_ms} ms of the last line")
 
-    def _outcome(self, job: asyncio.Future[Result] | None) -> Result:
-        part_id, info = self.id[: wire.MAX_ID_LENGTH], self._inspector.info if self._inspector else None
-        if job is None or job.cancelled() or self._error:
-            return Result.failed(part_id, self._error or self._late(), info)
-        if error := job.exception():
-            return Result.failed(part_id, own_fault(error), info)
-        return job.result()
 
-    def _conclude(self, answer: asyncio.Future[pb.Result], result: Result) -> None:
-        station, scan = self._station, self._work[0].scan if self._work else None
-        message = wire.encode_result(result)
-        total_ms = 1000 * (time.perf_counter() - self.last_arrival)
-        if total_ms > self._deadline_ms and not result.error:
-            result = result.overruled(self._late())
-            message = wire.encode_result(result)
-        timings_ms = {**result.timings_ms, "receive": 1000 * (self.last_arrival - self._first_arrival), TOTAL: total_ms}
-        message.timings_ms.update(timings_ms)
-        message.deadline_ms = self._deadline_ms
-        if not answer.cancelled():
-            answer.set_result(message)
-        self._release()
-        if result.cause is Cause.ENGINE_FAILURE and self._inspector:
-            station.supervisor.suspect(self._inspector)
-        # After the handler that waits for the answer has had its turn.
-        timed = replace(result, timings_ms=timings_ms)
-        asyncio.get_running_loop().call_soon(station.record, timed, self._line, scan, self._attempt)
-
-
-def own_fault(error: BaseException) -> PartError:
+def as_part_error(error: BaseException) -> PartError:
     """Even a fault of ours must leave the part with an answer, and the stream with its other parts."""
+    if isinstance(error, PartError):
+        return error
     _log.error("Inspecting failed", exc_info=error)
     return EngineError(f"the server failed: {error!r}")

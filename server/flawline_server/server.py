@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -18,7 +19,6 @@ from flawline.address import Address
 from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2_grpc import add_InspectionServiceServicer_to_server
-from flawline_server.admission import Admission
 from flawline_server.journal_writer import JournalWriter
 from flawline_server.metrics import Metrics
 from flawline_server.models import Models
@@ -57,9 +57,10 @@ def serve(sources: Sequence[str], settings: Settings, on_ready: Callable[[Settin
 async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[[Settings], None]) -> None:
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
-        # The ports come first, because an engine can take minutes to build. No call is answered until then.
+        # An engine can take minutes to build, so a port that is taken is found first. It is not opened until then,
+        # because a load balancer takes an open port for a server that can answer.
+        _check_listen(settings)
         server = grpc.aio.server(options=_OPTIONS)
-        listen = _bind(server, settings)
         registry = prometheus_client.CollectorRegistry()
         scraped_at = _export(stack, registry, settings.metrics)
         station = _open_station(stack, sources, settings, Metrics(registry), stopping.set)
@@ -72,6 +73,7 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
         await checks.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         reflection.enable_server_reflection([wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        listen = _bind(server, settings)
         await server.start()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stopping.set)
@@ -86,8 +88,10 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
             await asyncio.sleep(_UNHEALTHY_S)
         service.drain()
         await server.stop(_UNHEALTHY_S if fault else _DRAIN_S + settings.deadline_ms / 1000)
-        # The last results are recorded by callbacks that are still queued.
+        # Streams that were cut off answer for their parts in callbacks that are still queued.
         await asyncio.sleep(0.02)
+        if station.answering:
+            await asyncio.wait(station.answering, timeout=_UNHEALTHY_S)
         if fault or not all(workers.close(_HUNG_S) for workers in (station.workers, station.naming.workers)):
             station.recorder.close()
             # An orderly exit would wait for the engine.
@@ -108,9 +112,29 @@ def _open_station(
     # One part already fills every core. On a GPU, a second overlaps its copies with the first one's work.
     workers = Workers(2 if all(inspector.info.precision == "fp16" for inspector in models.serving.values()) else 1)
     supervisor = Supervisor(workers, max(_HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
-    admission = Admission()
-    metrics.queue.set_function(lambda: admission.parts)
-    return Station(settings, models, admission, workers, Naming(workers, metrics), supervisor, metrics, recorder)
+    station = Station(settings, models, workers, Naming(workers, metrics), supervisor, metrics, recorder)
+    metrics.queue.set_function(lambda: station.parts.count + station.webs.count)
+    return station
+
+
+def _check_listen(settings: Settings) -> None:
+    address = settings.listen
+    if settings.tls:
+        settings.tls.read()
+    try:
+        family, *_, place = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family) as probe:
+            # As gRPC does, so that the connections of a server that has just stopped are no obstacle.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(place)
+    except OSError as error:
+        raise _cannot_listen(address) from error
+
+
+def _cannot_listen(address: Address) -> FlawlineError:
+    return FlawlineError(
+        f"cannot listen on {address}: it is in use, or not an address of this machine. Change --listen"
+    )
 
 
 def _bind(server: grpc.aio.Server, settings: Settings) -> Address:
@@ -124,9 +148,7 @@ def _bind(server: grpc.aio.Server, settings: Settings) -> Address:
         credentials = grpc.ssl_server_credentials([(key, certificate)], ca, require_client_auth=bool(ca))
         return replace(address, port=server.add_secure_port(str(address), credentials))
     except RuntimeError as error:
-        raise FlawlineError(
-            f"cannot listen on {address}: it is in use, or not an address of this machine. Change --listen"
-        ) from error
+        raise _cannot_listen(address) from error
 
 
 def _export(stack: AsyncExitStack, registry: prometheus_client.CollectorRegistry, address: Address) -> Address:

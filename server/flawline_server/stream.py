@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 
+from flawline import wire
 from flawline.errors import Cause, PartError
 from flawline.v1 import inspection_pb2 as pb
 from flawline_server.parts import Part, Station
 
 _PARTS_AHEAD = 2
 """A stream with this many unanswered parts is not read further, so a fast sender waits and loses nothing."""
+_MOST_ABANDONED = 1024
 
 
 class PartStream:
@@ -18,8 +20,8 @@ class PartStream:
         self._answers: asyncio.Queue[asyncio.Future[pb.Result] | None] = asyncio.Queue()
         self._unanswered, self._answered = 0, asyncio.Event()
         self._open: Part | None = None
-        self._abandoned: str | None = None
-        """The id of a part that was answered before its last strip, so that the rest earn no second answer."""
+        self._abandoned: dict[str, None] = {}
+        """The ids of parts that were answered before their last strip, so that the rest earn no second answer."""
         self._timer: asyncio.TimerHandle | None = None
         self.draining = False
         self._reading = asyncio.create_task(self._read(requests))
@@ -52,11 +54,13 @@ class PartStream:
                 await self._answered.wait()
 
     def _feed(self, strip: pb.Strip) -> None:
-        if strip.part_id == self._abandoned and strip.first_line:
-            return
+        if (key := _key(strip.part_id)) in self._abandoned:
+            if strip.last or not strip.first_line:
+                del self._abandoned[key]
+            if strip.first_line:
+                return
         if self._open and self._open.id != strip.part_id:
             self._cut_short("the next part began before a strip with `last` came")
-        self._abandoned = None
         part = self._open = self._open or Part(self._station, strip, self._peer)
         part.add(strip, last=strip.last)
         if strip.last or part.is_refused:
@@ -82,10 +86,18 @@ class PartStream:
         if self._timer:
             self._timer.cancel()
         self._open = self._timer = None
-        self._abandoned = None if whole else part.id
+        if not whole:
+            self._abandoned[_key(part.id)] = None
+            if len(self._abandoned) > _MOST_ABANDONED:
+                del self._abandoned[next(iter(self._abandoned))]
         self._unanswered += 1
         self._answers.put_nowait(part.answer())
 
     def _ended(self, _: object) -> None:
         self._cut_short("the stream ended before a strip with `last` came")
         self._answers.put_nowait(None)
+
+
+def _key(part_id: str) -> str:
+    """An id that is too long is an error, and is not worth its memory."""
+    return part_id[: wire.MAX_ID_LENGTH + 1]

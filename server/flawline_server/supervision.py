@@ -9,6 +9,7 @@ from flawline_server.workers import Workers
 
 _FAILURES, _WITHIN_S = 5, 10.0
 """An engine that fails this often is broken, even if it passes its self-test in between."""
+_WATCH_S = 0.25
 
 
 class Supervisor:
@@ -17,12 +18,19 @@ class Supervisor:
     def __init__(self, workers: Workers, hung_after_s: float, on_broken: Callable[[], None]) -> None:
         self._workers, self._hung_after_s, self._on_broken = workers, hung_after_s, on_broken
         self._failures: list[float] = []
+        self._tests: set[asyncio.Future[None]] = set()
         self.fault: str | None = None
         self._watch()
 
     def check(self) -> None:
         if self.fault:
             raise EngineError(self.fault)
+
+    async def confirm(self) -> None:
+        """Raises unless the engine is healthy. While it is suspected, no verdict may leave, so this waits."""
+        while self._tests and not self.fault:
+            await asyncio.wait(self._tests, timeout=_WATCH_S)
+        self.check()
 
     def suspect(self, inspector: Inspector) -> None:
         """One part's failure may be that part's own. The self-test tells."""
@@ -31,16 +39,18 @@ class Supervisor:
         if len(self._failures) >= _FAILURES:
             self._give_up(f"the engine failed on {_FAILURES} parts within {_WITHIN_S:g} s")
         elif not self.fault:
-            self._workers.submit("", 0, lambda: inspector.segmenter.self_test()).add_done_callback(self._tested)
+            self._tests.add(test := self._workers.submit("", 0, lambda: inspector.segmenter.self_test()))
+            test.add_done_callback(self._tested)
 
     def _tested(self, test: asyncio.Future[None]) -> None:
+        self._tests.remove(test)
         if not test.cancelled() and (error := test.exception()):
             self._give_up(f"the engine is broken: {error}")
 
     def _watch(self) -> None:
         if self._workers.longest_job_s() > self._hung_after_s:
             self._give_up(f"the engine has hung for {self._hung_after_s:g} s")
-        asyncio.get_running_loop().call_later(0.25, self._watch)
+        asyncio.get_running_loop().call_later(_WATCH_S, self._watch)
 
     def _give_up(self, fault: str) -> None:
         if not self.fault:

@@ -100,7 +100,7 @@ def test_behind_haproxy_a_killed_replica_costs_no_answer_and_no_false_ok(
         eventually(lambda: client.inspect(good).verdict == "OK")
 
     def line(name):
-        with Client(free_address, timeout_s=60) as client:
+        with Client(free_address, timeout_s=60, replay=True) as client:
             return [client.inspect(cracked.pixels if part % 2 else good, f"{name}-{part}") for part in range(40)]
 
     with ThreadPoolExecutor(4) as pool:

@@ -99,3 +99,33 @@ def test_a_model_must_get_the_plants_known_scans_right(serve, flawline, path, de
     assert "a.png is NOK" in serve.log.read_text()
     ports = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
     assert "1 of 2 known scans wrong" in flawline("serve", path, *ports, "--known-scans", known, status=2).stderr
+
+
+def test_a_threshold_given_at_the_start_is_for_that_model_alone(serve, path, demo, good):
+    server = serve(path, "--threshold", 0.999)
+    other_network = replace(demo.metadata.known_answer, score=demo.metadata.known_answer.score - 0.001)
+    versions = [
+        (demo.with_classifier(None), 0.999),
+        (with_threshold(demo, 0.7), 0.7),
+        (
+            Model.create(demo.proto, replace(demo.metadata, known_answer=other_network)),
+            demo.metadata.calibration.threshold,
+        ),
+    ]
+    with Client(server.address, timeout_s=60) as client:
+        for number, (version, threshold) in enumerate(versions, 1):
+            version.save(path)
+            eventually(lambda: swaps(server, "swapped") == number)  # noqa: B023
+            assert client.inspect(good).threshold == pytest.approx(threshold)
+    assert "--threshold 0.999 was for the earlier roller" in serve.log.read_text()
+
+
+def test_a_swap_does_not_leave_the_gpu(faulty, serve, control, path, demo):
+    control.write_text("gpu")
+    server = faulty(path)
+    assert server.metric("flawline_model_info", model="roller", backend="tensorrt") == 1
+    control.unlink()
+    with_threshold(demo, 0.7).save(path)
+    eventually(lambda: swaps(server, "refused") + swaps(server, "swapped") == 1)
+    assert server.metric("flawline_model_info", model="roller", backend="tensorrt", sha256=demo.sha256) == 1
+    assert "cannot run roller on tensorrt" in serve.log.read_text()

@@ -1,16 +1,19 @@
 """Faults against the real process."""
 
 import signal
+import socket
 import threading
 from collections import Counter
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2
 
+from flawline.atomic import write_atomically
 from flawline_client import Client
-from flawline_server.admission import MAX_PARTS_A_CONNECTION
+from flawline_server.admission import MAX_PARTS, MAX_PARTS_A_CONNECTION
 from flawline_server.journal import Journal, Query
 from messages import Stream, strips
 from scenes import eventually
@@ -84,12 +87,13 @@ def test_overload_is_refused_at_once_and_a_flood_does_not_starve_another_line(fa
     assert order.index("line") == 1
 
 
-def test_ten_times_the_load_gives_every_part_one_answer_and_no_false_ok(serve, cracked):
-    server, results = serve("demo", patient=False), []
+def test_ten_times_the_load_gives_every_part_its_own_verdict_or_a_refusal(serve, good, cracked):
+    server, results = serve("demo"), []
 
     def line(number):
-        with Client(server.address, timeout_s=60) as client:
-            results.extend([client.inspect(cracked.pixels, f"{number}-{part}") for part in range(3)])
+        with Client(server.address, timeout_s=120, replay=True) as client:
+            for part, (truth, scan) in enumerate([("NOK", cracked.pixels), ("OK", good), ("NOK", cracked.pixels)]):
+                results.append(client.inspect(scan, f"{truth} {number}-{part}"))
 
     threads = [threading.Thread(target=line, args=[number]) for number in range(80)]
     for thread in threads:
@@ -97,11 +101,93 @@ def test_ten_times_the_load_gives_every_part_one_answer_and_no_false_ok(serve, c
     for thread in threads:
         thread.join()
     assert len({result.part_id for result in results}) == 240
-    outcomes = {result.cause or result.verdict for result in results}
-    assert outcomes <= {"NOK", "overloaded", "deadline", "incomplete_scan", "connection"}
+    judged = [result for result in results if result.cause != "overloaded"]
+    assert all(result.verdict == result.part_id.split()[0] for result in judged)
+    assert {result.verdict for result in judged} == {"OK", "NOK"}
+    # A part is refused only while the server is full, and those that it then holds are judged.
+    assert len(judged) >= MAX_PARTS
     eventually(lambda: server.metric("flawline_queue_parts") == 0)
-    with Client(server.address, deadline_ms=60_000) as client:
-        assert client.inspect(cracked.pixels).verdict == "NOK"
+
+
+def test_parts_in_hand_get_no_verdict_from_an_engine_that_turns_out_broken(faulty, control, good):
+    server = faulty()
+    with Stream(server.address) as first, Stream(server.address) as waiting, Stream(server.address) as arriving:
+        web = Stream(server.address, web=True).send(strips(good[:100], "coil"))
+        arriving.send(strips(good, "arriving")[:1])
+        control.write_text("hang")
+        first.send(strips(good, "fails", 4000))
+        eventually(lambda: server.metric("flawline_queue_parts") == 3)
+        waiting.send(strips(good, "waiting", 4000))
+        eventually(lambda: server.metric("flawline_queue_parts") == 4)
+        write_atomically(control, b"blind")
+        results = [first.receive(), waiting.receive()]
+        results.append(arriving.send(strips(good, "arriving")[1:]).receive())
+        with web:
+            results.append(web.send(strips(good, "coil", 100)[1:20]).receive())
+    assert [result.cause for result in results] == ["engine_failure"] * 4
+    assert server.process.wait(60) == 3
+
+
+@pytest.mark.parametrize("where", ["decoding", "encoding", "naming"])
+def test_a_fault_of_the_servers_own_is_one_error(faulty, control, cracked, where):
+    server = faulty()
+    control.write_text(f"{where}: crash")
+    with Stream(server.address) as stream:
+        result = stream.send(strips(cracked.pixels, "hit")).receive()
+        assert (result.part_id, result.cause) == ("hit", "engine_failure")
+        control.unlink()
+        assert stream.send(strips(cracked.pixels, "next")).receive().verdict == "NOK"
+    eventually(lambda: server.metric("flawline_parts_total") == 2)
+    assert server.metric("flawline_queue_parts") == 0
+
+
+def test_interleaved_parts_get_one_result_each(server, good):
+    a, b, c = (strips(good, name) for name in "ABC")
+    with Stream(server.address) as stream:
+        stream.send(strip for turn in zip(a, b, c, strict=True) for strip in turn).send(strips(good, "A"))
+        results = [stream.receive() for _ in range(4)]
+    expected = [("A", "incomplete_scan"), ("B", "incomplete_scan"), ("C", "OK"), ("A", "OK")]
+    assert [(result.part_id, result.cause or result.verdict) for result in results] == expected
+
+
+@pytest.mark.parametrize("rows", [1, 3300])
+def test_parts_that_drip_give_their_places_to_a_line(serve, good, rows):
+    server = serve("demo")
+    with ExitStack() as stack, Client(server.address, timeout_s=60) as client:
+        drips = [stack.enter_context(Stream(server.address)) for _ in range(MAX_PARTS)]
+        for number, drip in enumerate(drips, 1):
+            drip.send(strips(good, "drip", rows)[:1])
+            eventually(lambda: server.metric("flawline_queue_parts") == number)  # noqa: B023
+        eventually(lambda: client.inspect(good).verdict == "OK")
+        assert drips[0].send(strips(good, "drip", rows)[1:2]).receive().cause == "overloaded"
+
+
+def test_idle_webs_keep_no_part_and_no_running_web_out(serve, good):
+    server = serve("demo")
+    with ExitStack() as stack, Client(server.address, timeout_s=60) as client:
+        webs = [stack.enter_context(Stream(server.address, web=True)) for _ in range(MAX_PARTS)]
+        for number, web in enumerate(webs, 1):
+            web.send(strips(good[:8], "idle"))
+            eventually(lambda: server.metric("flawline_queue_parts") == number)  # noqa: B023
+        assert client.inspect(good).verdict == "OK"
+        eventually(lambda: {section.result.verdict for section in client.inspect_web([good])} == {"OK"})
+        assert "lost its place" in webs[0].receive().error
+
+
+def test_the_port_stays_shut_until_the_engines_are_ready(faulty, control):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    control.write_text("hang")
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(faulty, "--listen", "{}:{}".format(*address))
+        eventually(control.with_suffix(".hung").exists)
+        try:
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection(address)
+        finally:
+            control.unlink()
+        starting.result()
+    socket.create_connection(address).close()
 
 
 def test_sigterm_finishes_the_part_in_hand_and_journals_it(serve, good):

@@ -333,21 +333,24 @@ Global___WantedOutput: _TypeAlias = WantedOutput  # noqa: Y015
 class Parameter(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    BOOL_PARAM_FIELD_NUMBER: _builtins.int
     INT64_PARAM_FIELD_NUMBER: _builtins.int
     STRING_PARAM_FIELD_NUMBER: _builtins.int
+    bool_param: _builtins.bool
     int64_param: _builtins.int
     string_param: _builtins.str
     def __init__(
         self,
         *,
+        bool_param: _builtins.bool = ...,
         int64_param: _builtins.int = ...,
         string_param: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "int64_param", b"int64_param", "string_param", b"string_param"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bool_param", b"bool_param", "choice", b"choice", "int64_param", b"int64_param", "string_param", b"string_param"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "int64_param", b"int64_param", "string_param", b"string_param"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_param", b"bool_param", "choice", b"choice", "int64_param", b"int64_param", "string_param", b"string_param"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_choice: _TypeAlias = _typing.Literal["int64_param", "string_param"]  # noqa: Y015
+    _WhichOneofReturnType_choice: _TypeAlias = _typing.Literal["bool_param", "int64_param", "string_param"]  # noqa: Y015
     _WhichOneofArgType_choice: _TypeAlias = _typing.Literal["choice", b"choice"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_choice) -> _WhichOneofReturnType_choice | None: ...
 
