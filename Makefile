@@ -10,7 +10,7 @@ PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto
 stubs_into = $(PROTOC) --python_out=$(1) --mypy_out=quiet:$(1) $(wildcard proto/flawline/*/*.proto proto/flawline/*/*/*.proto) \
 	&& $(PROTOC) --grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) flawline/v1/inspection.proto
 
-.PHONY: demo test test-gpu bench bench-wide bench-triton soak accuracy classifiers lint stubs demo-model demo-kinds constraints
+.PHONY: demo test test-gpu bench bench-wide bench-triton soak capture accuracy classifiers lint stubs demo-model demo-kinds constraints
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/python -m flawline_bench.demo build/demo
@@ -32,6 +32,10 @@ bench-triton: .venv-triton/.installed
 
 soak: $(VENV)/.installed
 	$(BIN)/python -m flawline_bench.soak $(ARGS)
+
+# Needs FLAWLINE_DATA.
+capture: $(VENV)/.installed
+	$(BIN)/python -m flawline_bench.capture
 
 # Needs FLAWLINE_DATA. Delete a run's files from benchmarks/results and build/accuracy to make it again.
 accuracy: $(VENV)/.installed $(if $(word 2,$(wildcard benchmarks/results/*.patchcore.*)),,.venv-patchcore/.installed)

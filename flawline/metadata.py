@@ -137,17 +137,28 @@ class Exposure:
 
 
 @dataclass(frozen=True)
+class Looks:
+    """Where a surface comes in several looks, a spoilt scan of one can lie between them, but is near none."""
+
+    figures: tuple[tuple[float, ...], ...]
+    """Of whole training scans."""
+    below: tuple[float | None, ...]
+    above: tuple[float | None, ...]
+    """How far each figure may lie from that of one training scan. None where it is not checked."""
+
+
+@dataclass(frozen=True)
 class Capture:
     """What else a usable scan keeps to, with the margins included."""
 
     texture: dict[str, tuple[float | None, float | None]]
     """The lowest and the highest value of each figure that is checked, by "region.figure"."""
+    looks: Looks | None
     shadows: tuple[float, float] | None
-    usual_focus: tuple[float, float]
+    usual_focus: tuple[float, float] | None
     """Along and across, in the training scans."""
     slowest_pace: float | None
     """None where the surface looks too much like noise to tell a short stall by it."""
-    sharpest_jump: float | None
     most_lost_rows: int
     most_copied_rows: int
     most_dead_columns: dict[str, int]

@@ -7,27 +7,43 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
+import cv2
+import numpy as np
 import typer
 
+from flawline import wire
 from flawline.atomic import write_atomically
 from flawline.errors import Cause
 from flawline.result import Result, Verdict
-from flawline.scan import CYCLE_S, Pixels
+from flawline.scan import CYCLE_S, PixelFormat, Pixels, Strip
 from flawline.synth.parts import Split, make_part
+from flawline.v1 import inspection_pb2 as pb
 from flawline_bench.process import RunningServer, running_server
+from flawline_bench.spoiling import FAULTS, changed
 from flawline_client import Client
+from flawline_client.connection import Connection
 from flawline_engine.model import DEMO, Model
 from flawline_server.journal import Journal, Query
+from flawline_server.journal_database import DATABASE
 
 _SCANS = 12
-_ODDS = {"good": 800, "defective": 150, "dark": 10, "stalled": 10, "short": 10, "abandoned": 10, "cut": 9, "frozen": 1}
+_ODDS = {
+    "good": 800,
+    "defective": 110,
+    **dict.fromkeys(("dark", "short", "abandoned", "cut", "interleaved"), 5),
+    **dict.fromkeys(("sent again", "old tail"), 8),
+    **dict.fromkeys(FAULTS, 4),
+    "frozen": 1,
+}
+_RING = 8
+"""The camera's buffers."""
 _SWAP_PATIENCE_S = 30
 
 
@@ -40,6 +56,29 @@ class _Tally:
     memory_mb: list[float] = field(default_factory=list)
 
 
+class _Camera:
+    """Every capture has rows of its own, unless a fault brings back those in one of its buffers."""
+
+    def __init__(self, seed: int, parts: int) -> None:
+        self._rng = random.Random(seed)
+        self._good, self._defective = (
+            [make_part(seed, split, i).pixels for i in range(_SCANS)] for split in (Split.GOOD, Split.DEFECTIVE)
+        )
+        self._noise = np.random.default_rng(seed).integers(0, 2, self._good[0].size + parts, np.uint8)
+        self._ring = deque[Pixels](maxlen=_RING)
+
+    def capture(self, number: int, kind: str) -> Pixels:
+        # Faults are put on good parts, which the network would pass.
+        surface = self._rng.choice(self._defective if kind == "defective" else self._good)
+        scan = np.asarray(cv2.add(surface, self._noise[number:][: surface.size].reshape(surface.shape)), np.uint8)
+        if kind == "good":
+            self._ring.append(scan)
+        elif kind in ("sent again", "old tail"):
+            old = np.s_[0 if kind == "sent again" else self._rng.randrange(len(scan)) :]
+            return changed(scan, old, self._rng.choice(self._ring)[old])
+        return FAULTS[kind](scan) if kind in FAULTS else scan
+
+
 def main(
     parts: Annotated[int, typer.Option(min=40)] = 20_000,
     swaps: Annotated[int, typer.Option(min=0)] = 200,
@@ -47,9 +86,7 @@ def main(
 ) -> None:
     demo, rng, tally = Model.load(DEMO), random.Random(seed), _Tally()
     versions = [demo.data, Model.create(demo.proto, replace(demo.metadata, name="other")).data]
-    scans = {
-        split: [make_part(seed, split, i).pixels for i in range(_SCANS)] for split in (Split.GOOD, Split.DEFECTIVE)
-    }
+    camera, kinds = _Camera(seed, parts), ["good", *rng.choices(list(_ODDS), list(_ODDS.values()), k=parts - 1)]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w") as log:
         demo.save(model := Path(folder, "soak.onnx"))
         with (
@@ -58,14 +95,20 @@ def main(
         ):
             swapper = threading.Thread(target=_swap, args=(server, model, versions, swaps, parts, tally), daemon=True)
             swapper.start()
-            for number, kind in enumerate(rng.choices(list(_ODDS), list(_ODDS.values()), k=parts)):
-                scan = rng.choice(scans[Split.DEFECTIVE if kind == "defective" else Split.GOOD])
+            for number, kind in enumerate(kinds):
+                if number == parts // 2:
+                    (server.journal / DATABASE).rename(Path(folder, DATABASE))
+                scan = camera.capture(number, kind)
                 tally.kinds[f"part-{number}"], started = kind, time.perf_counter()
-                result = _send(server, client, kind, scan, f"part-{number}")
+                if kind == "interleaved":
+                    results = _interleave(server, scan, f"part-{number}")
+                else:
+                    results = [_send(server, client, kind, scan, f"part-{number}")]
                 if kind == "good":
                     tally.latencies_ms.append(1000 * (time.perf_counter() - started))
-                tally.answers[result.part_id] += 1
-                tally.outcomes[kind, result.cause or result.verdict] += 1
+                for result in results:
+                    tally.answers[result.part_id] += 1
+                    tally.outcomes[kind, result.cause or result.verdict] += 1
                 if number % max(parts // 200, 1) == 0:
                     tally.memory_mb.append(server.metric("process_resident_memory_bytes") / 1e6)
             swapper.join()
@@ -91,8 +134,6 @@ def _send(server: RunningServer, client: Client, kind: str, scan: Pixels, part_i
         match kind:
             case "dark":
                 yield scan[half:] // 16
-            case "stalled":
-                yield scan[half : half + 1].repeat(len(scan) - half, axis=0)
             case "short":
                 yield scan[half + 256 :]
             case "abandoned":
@@ -105,6 +146,23 @@ def _send(server: RunningServer, client: Client, kind: str, scan: Pixels, part_i
         return client.inspect_strips(strips(client), part_id)
     with Client(server.address) as doomed:
         return doomed.inspect_strips(strips(doomed), part_id)
+
+
+def _interleave(server: RunningServer, scan: Pixels, part_id: str) -> list[Result]:
+    """Its strips alternate with those of another part, whose results are left out."""
+    strips = (
+        wire.encode_request(
+            pb.Strip(part_id=name, last=top + 1024 >= len(scan), replay=True),
+            Strip(top, PixelFormat.MONO8, scan[top : top + 1024]),
+        )
+        for top in range(0, len(scan), 1024)
+        for name in (part_id, f"beside {part_id}")
+    )
+    with closing(Connection(server.address, None)) as connection:
+        call = connection.channel.stream_stream(
+            f"/{wire.SERVICE}/InspectStream", bytes, pb.InspectStreamResponse.FromString
+        )
+        return [wire.decode_result(answer.result) for answer in call(strips) if answer.result.part_id == part_id]
 
 
 def _swap(server: RunningServer, model: Path, versions: list[bytes], swaps: int, parts: int, tally: _Tally) -> None:
@@ -128,7 +186,7 @@ def _swap(server: RunningServer, model: Path, versions: list[bytes], swaps: int,
 
 def _report(tally: _Tally, journalled: Counter[str]) -> bool:
     for (kind, outcome), count in sorted(tally.outcomes.items()):
-        print(f"  {kind:<10}{outcome:<18}{count:>7,}")
+        print(f"  {kind:<30}{outcome:<18}{count:>7,}")
     outcomes = tally.outcomes.items()
     never_whole = "abandoned", "cut"
     faults = {

@@ -33,6 +33,15 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "Parts on {{ $labels.line }} cannot be inspected: {{ $labels.cause }}." }
 
+      - alert: FlawlineFocusDrift
+        # Scans become ERRORs at about 0.65 or less, so this comes first.
+        expr: |
+          sum by (line, model) (rate(flawline_focus_sum[5m]))
+            / sum by (line, model) (rate(flawline_focus_count[5m])) < 0.75
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "The scans on {{ $labels.line }} are losing sharpness. Clean and focus the lens." }
+
       - alert: FlawlineLineSilent
         # Over all replicas, since a line may move from one to another.
         expr: |
@@ -52,6 +61,11 @@ groups:
         for: 1m
         labels: { severity: warning }
         annotations: { summary: "The journal cannot be written. Check the disk." }
+
+      - alert: FlawlineJournalReplaced
+        expr: increase(flawline_journal_replaced_total[1h]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "The journal's database was moved or deleted while the server ran. See its log." }
 
       - alert: FlawlineDown
         expr: up{job="flawline"} == 0

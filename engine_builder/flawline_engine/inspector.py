@@ -14,10 +14,10 @@ from flawline.classification import UNKNOWN
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.mask import Mask
 from flawline.result import Defect, ModelInfo, Result, Verdict
-from flawline.scan import Pixels, Strip, format_of
+from flawline.scan import Pixels, RawPixels, Strip, format_of
 from flawline_engine.backends import Backend, open_fastest
 from flawline_engine.capture.checks import Checks, Limits
-from flawline_engine.capture.limits import limits_of
+from flawline_engine.capture.derived import limits_of
 from flawline_engine.capture.recent import Sender
 from flawline_engine.capture.survey import Survey
 from flawline_engine.classifier import Classifier
@@ -64,10 +64,12 @@ class Inspector:
             raise FlawlineError(f"the threshold must lie between 0 and 1, got {threshold}")
         return open_fastest(model.name, backend, lambda candidate: cls(model, candidate, threshold))
 
-    def inspect(self, pixels: Pixels, part_id: str = "", *, threshold: float | None = None) -> Result:
+    def inspect(
+        self, pixels: RawPixels, part_id: str = "", *, threshold: float | None = None, bits: int | None = None
+    ) -> Result:
         """Whatever goes wrong with this part is its ERROR result."""
         try:
-            pixel_format = format_of(pixels, bits=self.info.bits)
+            pixel_format = format_of(pixels, bits=bits or self.info.bits)
             self.info.geometry.check(*pixels.shape[:2])
             grey = Strip(0, pixel_format, pixels).grey()
         except PartError as error:

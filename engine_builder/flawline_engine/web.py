@@ -23,8 +23,8 @@ from flawline_engine.sweep import Sweep
 LONGEST_DEFECT_LINES = 4096
 """One that goes on for longer may be reported in pieces."""
 _STEP_LINES = 256
-_CHECKED_BEFORE_LINES = 768
-"""Some faults of capture show only over many lines, so a section is checked together with these before it."""
+_CHECKED_BEFORE_LINES, _CHECKED_AFTER_LINES = 768, 384
+"""Some faults of capture show only over many lines, so a section is checked together with these round it."""
 _CAPACITY_LINES = _CHECKED_BEFORE_LINES + LONGEST_DEFECT_LINES + 3 * LONG_LINES
 
 
@@ -83,7 +83,8 @@ class Web:
         return self._section(self._sweep.outputs(self.reported - self._origin, self._held))
 
     def _cut(self, sweep: Sweep) -> Iterator[WebSection]:
-        start, busy = self.reported - self._origin, sweep.settled_blocks()
+        start = self.reported - self._origin
+        busy = sweep.settled_blocks()[: max(self._held - _CHECKED_AFTER_LINES, 0) // MULTIPLE_PX]
         stop = MULTIPLE_PX * (int(np.flatnonzero(~busy).max(initial=-1)) + 1)
         if MULTIPLE_PX * len(busy) - max(start, stop) > LONGEST_DEFECT_LINES:
             stop = MULTIPLE_PX * len(busy)
@@ -99,7 +100,7 @@ class Web:
         self.reported += lines
         # With the lines round it, so that a fault is seen even where a cut divides it.
         start, inspector = first - self._origin, self._inspector
-        around = self._buffer[: min(start + lines + _STEP_LINES, self._held)]
+        around = self._buffer[: min(start + lines + _CHECKED_AFTER_LINES, self._held)]
         scan = measure(around, inspector.info.geometry)
         checks = Checks(scan, inspector.limits, self._sender, self._origin, slice(start, start + lines))
         try:

@@ -6,13 +6,14 @@ import pytest
 
 from flawline.errors import PartError
 from flawline.scan import PixelFormat, Strip
+from flawline_bench import spoiling
 from flawline_engine.inspector import Inspector
 from flawline_engine.web import Web
-from scenes import strips_of, with_blot
+from scenes import retaken, strips_of, with_blot
 
 
-def sections_of(inspector, blocks):
-    web, line = Web(inspector, "coil"), 0
+def sections_of(inspector, blocks, **options):
+    web, line = Web(inspector, "coil", **options), 0
     for block in blocks:
         yield from web.add(Strip(line, PixelFormat.MONO8, block))
         line += len(block)
@@ -21,7 +22,7 @@ def sections_of(inspector, blocks):
 
 @pytest.mark.parametrize("height", [50, 256, 10_005])
 def test_each_defect_is_reported_once_at_its_line_and_sections_leave_no_gap(inspector, good, height):
-    places, pixels = [20, 256, 1536, 3335, 7000, 9990], np.vstack([good, good[::-1], good])
+    places, pixels = [20, 256, 1536, 3335, 7000, 9990], np.vstack([good, retaken(good[::-1]), retaken(good)])
     for y in places:
         pixels = with_blot(pixels, y, 600, wraps=False)[0]
     sections = list(sections_of(inspector, strips_of(pixels, height)))
@@ -40,7 +41,7 @@ def test_memory_stays_constant_even_along_an_endless_scratch(inspector, good):
     tracemalloc.start()
     try:
         peaks = []
-        for section in sections_of(inspector, strips_of(scratched, 500) * 12):
+        for section in sections_of(inspector, strips_of(scratched, 500) * 12, replay=True):
             assert section.result.verdict == "NOK"
             peaks.append(tracemalloc.get_traced_memory()[1])
     finally:
@@ -49,11 +50,23 @@ def test_memory_stays_constant_even_along_an_endless_scratch(inspector, good):
     assert peaks[-1] < 1.3 * peaks[1]
 
 
-def test_a_dark_stretch_is_an_error_and_the_web_goes_on(inspector, good):
-    pixels = good.copy()
-    pixels[1500:1700] = 0
+@pytest.mark.parametrize(
+    ("spoil", "rows"),
+    [
+        (np.zeros_like, 200),
+        (np.zeros_like, 1),
+        (lambda scan: spoiling.stalled(scan, 1500), 60),
+        (lambda scan: spoiling.defocused(scan, 2), 600),
+        (spoiling.fogged, 600),
+        (lambda scan: spoiling.with_stuck_columns(scan, 600, 150), 600),
+    ],
+)
+def test_a_spoilt_stretch_does_not_pass_and_the_web_goes_on(inspector, good, spoil, rows):
+    pixels = spoiling.changed(good, np.s_[1500 : 1500 + rows], spoil(good)[1500 : 1500 + rows])
     sections = list(sections_of(inspector, strips_of(pixels, 128)))
-    assert {s.result.verdict for s in sections if s.first_line < 1700 and s.first_line + s.lines > 1500} == {"ERROR"}
+    touched = [s.result for s in sections if s.first_line < 1500 + rows and s.first_line + s.lines > 1500]
+    assert "ERROR" in {result.verdict for result in touched}
+    assert "OK" not in {result.verdict for result in touched}
     assert (sections[0].result.verdict, sections[-1].result.verdict) == ("OK", "OK")
 
 

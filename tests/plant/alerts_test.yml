@@ -20,6 +20,11 @@ tests:
       - { series: 'flawline_parts_total{line="silent",verdict="OK"}', values: 0+120x60 7200x19 }
       - { series: 'flawline_parts_total{line="moved",verdict="OK",instance="a"}', values: 0+120x60 }
       - { series: 'flawline_parts_total{line="moved",verdict="OK",instance="b"}', values: 0x60 120+120x19 }
+      - { series: 'flawline_focus_sum{line="healthy"}', values: 0+110x80 }
+      - { series: 'flawline_focus_count{line="healthy"}', values: 0+120x80 }
+      - { series: 'flawline_focus_sum{line="soft"}', values: 0+120x60 7284+84x19 }
+      - { series: 'flawline_focus_count{line="soft"}', values: 0+120x80 }
+      - { series: flawline_journal_replaced_total, values: 0x60 1x19 }
       - { series: 'flawline_model_stale{model="roller"}', values: 0x60 1x19 }
       - { series: flawline_journal_failing, values: 0x60 1x19 }
       - { series: 'up{job="flawline",instance="a"}', values: 1x60 0x19 }
@@ -34,4 +39,6 @@ tests:
           - { labels: '{alertname="FlawlineLineSilent",line="silent"}', value: 1 }
           - { labels: '{alertname="FlawlineSwapFailed"}', value: 1 }
           - { labels: '{alertname="FlawlineJournalFailing"}', value: 1 }
+          - { labels: '{alertname="FlawlineFocusDrift",line="soft"}', value: 1 }
+          - { labels: '{alertname="FlawlineJournalReplaced"}', value: 1 }
           - { labels: '{alertname="FlawlineDown"}', value: 1 }

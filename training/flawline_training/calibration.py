@@ -10,7 +10,8 @@ from scipy import special, stats
 from flawline.errors import FlawlineError, PartError
 from flawline.metadata import Calibration, Capture, Exposure, Geometry, KnownAnswer, Metadata
 from flawline_engine.capture.checks import Limits
-from flawline_engine.capture.limits import learn_capture, learn_exposure, tightened
+from flawline_engine.capture.derived import tightened
+from flawline_engine.capture.limits import learn_capture, learn_exposure
 from flawline_engine.capture.survey import measure
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model

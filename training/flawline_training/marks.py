@@ -57,6 +57,7 @@ def _soft_marks(distance: Floats) -> Bools:
     """Each mark ends at half of its own strength."""
     drawn = distance > NOISE
     count, numbers = cv2.connectedComponents(drawn.view(np.uint8))
+    numbers = np.asarray(numbers, np.int32)
     strengths = np.zeros(count, np.float32)
     np.maximum.at(strengths, numbers[drawn], distance[drawn])
     marks = drawn & (distance > strengths[numbers] / 2)

@@ -11,7 +11,8 @@ from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.limits import learn_capture, learn_exposure
 from flawline_engine.capture.rows import sample_rows
 from flawline_engine.capture.survey import Measured, measure
-from flawline_training.dataset import Scan
+from flawline_training.dataset import Scan, geometry_of
+from flawline_training.options import Options
 
 Check = Callable[[Checks], None]
 _MOST_MASK_LEVELS, _MASK_SHARE = 4, 0.95
@@ -19,7 +20,12 @@ _SIZE_MARGIN, _SIZE_SPREADS = 1.015, 3
 _log = logging.getLogger(__name__)
 
 
-def without_odd_sizes(scans: Sequence[Scan]) -> list[Scan]:
+def usable_for_training(scans: Sequence[Scan], options: Options) -> list[Scan]:
+    scans = _without_odd_sizes(without_blanks(scans))
+    return without_bad_captures(scans, geometry_of(scans, options))
+
+
+def _without_odd_sizes(scans: Sequence[Scan]) -> list[Scan]:
     """Tukey's fence, on a logarithmic scale."""
     sizes = np.log([scan.pixels.shape for scan in scans])
     # Quartiles that are sizes of scans, so that an odd one among few has no say in them.

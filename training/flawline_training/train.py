@@ -24,7 +24,7 @@ from flawline_training.known_answer import make_known_answer
 from flawline_training.material import Labelled, Material
 from flawline_training.networks import Lean, Network, Paper
 from flawline_training.options import Architecture, Options
-from flawline_training.outliers import without_bad_captures, without_blanks, without_odd_sizes
+from flawline_training.outliers import usable_for_training
 from flawline_training.schedule import Progress, Schedule
 
 MIN_GOOD_SCANS = 2 * MIN_SCANS
@@ -49,8 +49,7 @@ def train(
     progress: Progress = lambda _: None,
 ) -> Trained:
     if len(scans) >= MIN_GOOD_SCANS:
-        scans = without_odd_sizes(without_blanks(scans))
-        scans = without_bad_captures(scans, geometry_of(scans, options))
+        scans = usable_for_training(scans, options)
     if len(scans) < MIN_GOOD_SCANS:
         raise FlawlineError(
             f"training needs at least {MIN_GOOD_SCANS} different good scans, and 20 or more are better: "

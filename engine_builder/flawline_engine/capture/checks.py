@@ -18,13 +18,12 @@ from flawline_engine.capture.rows import (
     TRAVEL_ROWS,
     ZONE_ROWS,
     ZONES,
-    Figures,
     run_lengths,
     running_mean,
 )
 from flawline_engine.capture.survey import Measured
 from flawline_engine.capture.texture import PLACE, Figure, Region
-from flawline_engine.capture.texture_faults import BLURRED, TextureFault, texture_faults
+from flawline_engine.capture.texture_faults import BLURRED, TextureFault, TextureLimits, texture_faults
 
 # How far a scan may go beyond the training scans, as factors.
 _DIMMEST, _BRIGHTEST, _MOST_UNEVEN, _FLATTEST, _SLOWEST = 0.4, 2.0, 0.6, 0.15, 0.25
@@ -33,20 +32,16 @@ _BARE_LEVEL, _BARE_CHANGE = 0.02, 0.1
 CLEAR_TRAVEL = 0.1
 """Below this, the surface looks too much like noise to tell a stalled part by it."""
 
+_WEB_STRIP_ROWS = 512
+"""A web that repeats rows from further back is stale, or is being replayed."""
 _STALLED = "check for a stalled part or a covered lens"
 
 
 class Limits:
-    """A model's limits, as arrays. Any number of threads may use it."""
+    """A model's. Any number of threads may use them."""
 
     def __init__(self, exposure: Exposure, capture: Capture) -> None:
-        self.exposure, self.capture = exposure, capture
-        self.texture: dict[Region, tuple[Figures, Figures]] = {}
-        """The lowest and the highest value of each figure."""
-        for region in Region:
-            bounds = [capture.texture.get(f"{region}.{figure}", (None, None)) for figure in Figure]
-            low, high = np.array(bounds, np.float64).T
-            self.texture[region] = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
+        self.exposure, self.capture, self.texture = exposure, capture, TextureLimits(capture)
 
 
 class Checks:
@@ -65,26 +60,31 @@ class Checks:
     ) -> None:
         self._scan, self._limits, self._origin, self._is_web = scan, limits, origin, section is not None
         self._judged: Bools = scan.judged_rows
+        self._near = self._judged
+        """The rows in which a fault counts whose place is known only roughly."""
         if section:
-            self._judged = np.zeros_like(scan.judged_rows)
+            self._judged, self._near = np.zeros_like(scan.judged_rows), np.zeros_like(scan.judged_rows)
             self._judged[section] = True
-        rows = scan.rows
+            self._near[max(section.start - PACE_ROWS, 0) : section.stop + PACE_ROWS] = True
+        rows, self._is_replay = scan.rows, sender is None
         self._stale = sender and sender.recent.add(sender, rows.prints, rows.distinctive & self._judged, origin)
 
     def brightness(self) -> float:
         return float(self._scan.rows.level[self._judged].mean())
 
-    def focus(self) -> float:
+    def focus(self) -> float | None:
         """1 for the usual training scan, in the direction in which this one is less sharp."""
+        if not (usual := self._limits.capture.usual_focus):
+            return None
         figures = self._scan.texture.over(Region.SCAN)[0, 0]
         measured = figures[[PLACE[Figure.FOCUS_ALONG], PLACE[Figure.FOCUS_ACROSS]]]
-        return math.exp(float((measured - self._limits.capture.usual_focus).min()))
+        return math.exp(float((measured - usual).min()))
 
     def before_verdict(self) -> None:
-        """Faults that span the width. No defect looks like these."""
+        """No defect looks like these faults."""
         self._check_lost_rows()
         self._check_light()
-        self._check_copied_rows()
+        self._check_copied_rows(_WEB_STRIP_ROWS if self._is_web else math.inf)
         self._check_columns(STUCK)
         blurs = [fault for fault in self._texture_faults if fault.is_the_cameras]
         # Sensor noise alone is low in contrast too, and a bad blur can look like a stall in places.
@@ -100,6 +100,8 @@ class Checks:
             problem = f"old: {source if self._stale.source else 'an earlier scan'} had the same pixels"
             advice = "Check the trigger, the encoder and the frame grabber. To send scans again on purpose, set replay"
             self._refuse(self._stale.rows, Cause.STALE_SCAN, f"{problem}. {advice}")
+        if self._is_web and not self._is_replay:
+            self._check_copied_rows(math.inf)
         self._check_pace()
         self._check_columns(BRIEFLY_STUCK, BLACK, WHITE)
         (level, change), exposure = self._scan.rows.zones, self._limits.exposure
@@ -108,15 +110,12 @@ class Checks:
         self._refuse_texture(self._texture_faults)
         bare = change < _FLATTEST * np.array(exposure.zone_changes) - _BARE_CHANGE
         self._refuse_zones(bare, "without texture: check for glare or a covered lens")
-        if sharpest := self._limits.capture.sharpest_jump:
-            problem = "no continuation of the row before, so rows were dropped: check the encoder and the frame grabber"
-            self._refuse(self._scan.rows.jump > sharpest, Cause.INCOMPLETE_SCAN, problem)
 
     def _refuse(
         self, rows: Bools, cause: Cause, problem: str, *, exact: bool = True, columns: range | None = None
     ) -> None:
         """Raises if any of these `rows` is judged, and names their first run. `problem` follows "is" or "are"."""
-        if not (wrong := rows & self._judged).any():
+        if not (wrong := rows & (self._judged if exact else self._near)).any():
             return
         first = int(wrong.argmax())
         count, first = int(run_lengths(wrong)[first]), first + self._origin
@@ -129,7 +128,7 @@ class Checks:
 
     @cached_property
     def _texture_faults(self) -> list[TextureFault]:
-        return list(texture_faults(self._scan, self._limits.texture, self._limits.capture.shadows))
+        return list(texture_faults(self._scan, self._limits.texture))
 
     def _refuse_texture(self, faults: Iterable[TextureFault]) -> None:
         for fault in faults:
@@ -166,8 +165,8 @@ class Checks:
                 levels = f"grey level {found:.0f}; {exposure.darkest:.0f} to {exposure.brightest:.0f} in training"
                 self._refuse(wrong, Cause.IMPLAUSIBLE_SCAN, f"{problem} ({levels}): {advice}")
 
-    def _check_copied_rows(self) -> None:
-        lags = self._scan.rows.lags * self._scan.judged_rows
+    def _check_copied_rows(self, furthest: float) -> None:
+        lags = self._scan.rows.lags * (self._scan.judged_rows & (self._scan.rows.lags <= furthest))
         copied = self._judged & (run_lengths(lags) > self._limits.capture.most_copied_rows)
         if not copied.any():
             return
@@ -183,7 +182,7 @@ class Checks:
 
     def _check_movement(self) -> None:
         rows, exposure = self._scan.rows, self._limits.exposure
-        flat = running_mean(rows.change, BLOCK_ROWS) < (flattest := _FLATTEST * exposure.least_change)
+        flat = running_mean(rows.change, BLOCK_ROWS) < _FLATTEST * exposure.least_change
         if flat.any():
             # A blur lowers the change too, but then distant rows still differ far more than neighbours do.
             first = int(flat.argmax()) // AVERAGED_ROWS

@@ -6,7 +6,7 @@ import numpy as np
 
 from flawline.mask import Bools
 from flawline.scan import Pixels
-from flawline_engine.capture.rows import BLOCK_ROWS, SAMPLES, Rows, run_lengths
+from flawline_engine.capture.rows import BLOCK_ROWS, LIT, SAMPLES, Rows, run_lengths
 
 KINDS = STUCK, BLACK, WHITE, BRIEFLY_STUCK = "stuck", "black", "white", "briefly stuck"
 """Black and white columns can be background or glare that good scans have too, so each has a limit of its own."""
@@ -36,7 +36,7 @@ def find_dead_columns(pixels: Pixels, judged: Bools) -> list[DeadColumns]:
     for number in np.flatnonzero(dead.any(axis=1)).tolist():
         top = min(number * span, len(pixels) - span)
         # A camera's gain or shading correction can leave saturated pixels under 255.
-        black, white = highest[number] <= 1, lowest[number] >= max(int(highest[number].max()) - 1, 2)
+        black, white = highest[number] < LIT, lowest[number] >= max(int(highest[number].max()) - 1, LIT)
         for kind, chosen in ((STUCK, ~black & ~white), (BLACK, black), (WHITE, white)):
             widths = run_lengths(dead[number] & chosen)
             if widths[left := int(widths.argmax())]:

@@ -46,7 +46,7 @@ class _Sent:
     retry_key: str
     first_row: int
     prints: Prints
-    """In the order of the rows. Zero for one that an earlier part had."""
+    """In the order of the rows. Zero for one that was not compared, or that an earlier part had."""
 
 
 @dataclass
@@ -91,7 +91,7 @@ class RecentRows:
             # Of two sorted runs, a stable sort is a merge.
             block.prints = np.sort(np.concatenate([block.prints, wanted]), kind="stable")
             block.sieve[tops] = True
-            block.sent.append(_Sent(sender.id, sender.retry_key, first_row, prints * ~stale))
+            block.sent.append(_Sent(sender.id, sender.retry_key, first_row, prints * (compared & ~stale)))
             return found
 
     def _retried(self, sender: Sender, prints: Prints, first_row: int) -> Bools:

@@ -16,7 +16,7 @@ SAMPLES, ZONES = 128, 8
 BLOCK_ROWS, TRAVEL_ROWS, PACE_ROWS, ZONE_ROWS = 32, 128, 32, 512
 AVERAGED_ROWS = 8
 _FAR_ROWS = 24
-_WHITE, _LIT = 254, 16
+LIT, _WHITE = 16, 254
 _WEIGHTS = np.random.default_rng(0).integers(2**63, size=SAMPLES // 8, dtype=np.uint64) | np.uint64(1)
 _LEAST_CHANGES = SAMPLES // 8
 """A row that differs from the one before in fewer samples is too bare to be told from another part's."""
@@ -60,15 +60,6 @@ class Rows:
         return np.asarray(far / (neighbours + 1e-6) - 1, np.float64)
 
     @cached_property
-    def jump(self) -> Figures:
-        """The change into each row, over the larger of those into its neighbours.
-
-        A lens spreads any real edge over several rows. Rows that were dropped leave one that is sharp.
-        """
-        padded = np.concatenate([self.change[:1], self.change, self.change[-1:]])
-        return self.change / (np.maximum(padded[2:], padded[:-2]) + 1)
-
-    @cached_property
     def shadows(self) -> float:
         """The darkest parts against the mean, as a logarithm. Fog lifts them, and so does a part without its edges."""
         levels = self._sums[:: 1 + len(self._sums) // 32].ravel() / AVERAGED_ROWS + 8
@@ -90,7 +81,7 @@ class Rows:
     def unchanging(self) -> Bools:
         """(blocks of BLOCK_ROWS, SAMPLES): the columns that keep one value which is neither dark nor saturated."""
         first = self._sample[::BLOCK_ROWS][: len(self._block_changes)]
-        return (self._block_changes == 0) & (first >= _LIT) & (first < first.max())
+        return np.asarray((self._block_changes == 0) & (first >= LIT) & (first < first.max()), bool)
 
     @cached_property
     def lost(self) -> Bools:
@@ -99,7 +90,7 @@ class Rows:
         lost: Bools = level == 0
         beside = np.maximum(np.append(level[1:], 0), np.append(0, level[:-1]))
         for row in np.flatnonzero(level < 0.7 * beside):
-            lit = sample[max(row - 1, 0) : row + 2].max(axis=0) >= _LIT
+            lit = sample[max(row - 1, 0) : row + 2].max(axis=0) >= LIT
             lost[row] |= np.count_nonzero(lit & (sample[row] == 0)) > SAMPLES // 3
         return lost
 

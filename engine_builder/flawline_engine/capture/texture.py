@@ -137,7 +137,11 @@ class Texture:
         # Without the extreme tiles, because the part's edge can move into one.
         self.bands: Figures = np.sort(tiles, axis=1)[:, 1:-1].mean(axis=1, keepdims=True)
         """(bands, 1, Figure)"""
+        self._means: dict[Region, Figures] = {}
 
     def over(self, region: Region) -> Figures:
         """(places along, places across, Figure)"""
-        return running_mean(self.tiles if region.is_narrow else self.bands, region.bands or len(self.tiles))
+        if region not in self._means:
+            values = self.tiles if region.is_narrow else self.bands
+            self._means[region] = running_mean(values, region.bands or len(values))
+        return self._means[region]

@@ -1,11 +1,12 @@
 """From figures of texture that are beyond their limits to what went wrong, and where."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from flawline.mask import Bools
+from flawline.metadata import Capture
 from flawline_engine.capture.rows import Figures
 from flawline_engine.capture.survey import Measured
 from flawline_engine.capture.texture import PLACE, TILE_PX, Figure, Region
@@ -34,18 +35,47 @@ class TextureFault:
         return (streaked or self.problem in (BLURRED, _FOGGY)) and self.columns is None and bool(self.rows.all())
 
 
-def texture_faults(
-    scan: Measured, limits: Mapping[Region, tuple[Figures, Figures]], shadows: tuple[float, float] | None
-) -> Iterator[TextureFault]:
-    for region, (low, high) in limits.items():
+class TextureLimits:
+    """A model's, as arrays with a place for each figure."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._ranges = []
+        for region in Region:
+            low, high = zip(
+                *(capture.texture.get(f"{region}.{figure}", (None, None)) for figure in Figure), strict=True
+            )
+            self._ranges.append((region, unbounded(low, -np.inf), unbounded(high)))
+        looks, self.shadows = capture.looks, capture.shadows
+        self._looks = (np.array(looks.figures), unbounded(looks.below), unbounded(looks.above)) if looks else None
+
+    def ranges_for(self, scan: Measured) -> Iterator[tuple[Region, Figures, Figures]]:
+        """Each with the lowest and the highest values. The last is round the training scan that is most like this."""
+        yield from self._ranges
+        if self._looks:
+            looks, below, above = self._looks
+            nearest = looks[look_distances(scan.texture.over(Region.SCAN)[0, 0], looks, below, above).argmin()]
+            yield Region.SCAN, nearest - below, nearest + above
+
+
+def unbounded(bounds: Sequence[float | None], missing: float = np.inf) -> Figures:
+    return np.array([missing if bound is None else bound for bound in bounds])
+
+
+def look_distances(figures: Figures, looks: Figures, below: Figures, above: Figures) -> Figures:
+    """From each of `looks`. Over 1 is beyond it."""
+    return np.asarray(np.maximum((looks - figures) / below, (figures - looks) / above).max(axis=1), np.float64)
+
+
+def texture_faults(scan: Measured, limits: TextureLimits) -> Iterator[TextureFault]:
+    for region, low, high in limits.ranges_for(scan):
         if region.bands is None and not scan.is_whole:
             continue
         figures = scan.texture.over(region)
-        beyond = _excess(figures, low, high)
-        if beyond.max() > 0:
+        if (figures < low).any() or (figures > high).any():
+            beyond = _excess(figures, low, high)
             worst = figures.reshape(-1, len(Figure))[beyond.argmax()]
             yield TextureFault(_problem(worst, low, high), *_place(scan, region, beyond > 0, low, high))
-    if shadows and scan.is_whole and not shadows[0] <= scan.rows.shadows <= shadows[1]:
+    if (shadows := limits.shadows) and scan.is_whole and not shadows[0] <= scan.rows.shadows <= shadows[1]:
         lifted = scan.rows.shadows > shadows[1]
         problem = (
             f"without its usual dark areas, so it is foggy or {_FOREIGN}" if lifted else f"partly dark, {_FOREIGN}"
