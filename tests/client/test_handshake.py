@@ -266,7 +266,7 @@ def test_nothing_passes_while_the_scans_are_late(plc, on_time, lag_ms):
     assert run.passes == set(range(2, 2 + on_time))
 
 
-@pytest.mark.parametrize("plc", ["runs on", "waits"])
+@pytest.mark.parametrize("plc", PLCS)
 @pytest.mark.parametrize("lag_ms", [2420, 2520, 3020, 5020, 7020])
 def test_nor_when_they_are_later_than_the_pause_is_long(plc, lag_ms):
     assert run_line([100] + [lag_ms] * 30, plc=plc).passes == {2}
@@ -298,6 +298,14 @@ def test_after_a_lost_scan_it_takes_a_pause_and_one_more_part(plc, gaps_ms):
     assert run.shown[4] == (Status.FAULT, Fault.AMBIGUOUS_SCAN)
 
 
+def test_a_dead_camera_on_a_line_that_runs_on_without_triggers_is_no_pause():
+    assert run_line([100] + [None] * 9 + [520] * 20, plc="skips").passes == {2}
+
+
+def test_nor_is_it_one_if_a_part_went_by_just_before_ready_returned():
+    assert run_line([1000] * 3 + [600] * 9, (3000, 600, *[500] * 9), "skips").passes == set()
+
+
 def test_without_a_pause_a_lost_scan_cannot_be_told_from_a_late_camera():
     assert run_line([100, None] + [100] * 20).passes == {2}
 
@@ -323,8 +331,9 @@ gaps = st.lists(st.sampled_from([500, 500, 500, 3000]) | st.integers(20, 900), m
 def test_no_result_ever_moves_to_another_part(lags_ms, gaps_ms, plc, delay_ms, by_number, start_ms):
     """Triggers come at any pace, and scans on time, cycles late or never. Then all is well, and parts must pass."""
     if plc == "skips":
-        # A part that is scanned without a trigger, and sooner than a window allows, is beyond any pairing by time.
+        # Parts without a trigger leave no sign if they come faster than windows, or just after the gateway's start.
         gaps_ms = [max(gap_ms, 500) for gap_ms in gaps_ms]
+        start_ms = 0
     calm = MAX_PARTS + 3
     lags_ms = [None if lag_ms is None else delay_ms + lag_ms for lag_ms in lags_ms] + [delay_ms + 100] * calm
     gaps_ms = [*itertools.islice(itertools.cycle(gaps_ms), len(lags_ms) - calm - 1), 8000, *[500] * calm]

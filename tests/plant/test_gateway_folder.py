@@ -1,11 +1,12 @@
 """What cameras, people and other programs do to the folder, with a real server behind the gateway."""
 
 import fcntl
+import os
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
@@ -174,6 +175,35 @@ def test_50_000_old_files_fault_no_part_and_stay(start, folder, good):
         (folder / f"{part}.pgm").write_bytes(data)
         assert plc.result() == (part, Status.PASS, 0)
     assert len(list(folder.glob("old *"))) == 50_000
+
+
+def test_a_file_that_comes_during_a_slow_listing_is_timed_by_the_folders_stamp(folder, monkeypatch):
+    for number in range(3000):
+        (folder / f"old {number}.png").touch()
+    listing, scandir, came = Listing(folder), os.scandir, []
+    listing.start()
+    listing.look()
+    listing.move("old 0.png", folder / "inspected/today/0.png")
+
+    @contextmanager
+    def slowly(path):
+        def entries():
+            for number, entry in enumerate(scandir(path)):
+                if number in (999, 2500):
+                    time.sleep(0.3)
+                if number == 1500 and not came:
+                    came.append(time.monotonic())
+                    (folder / "new.png").touch()
+                yield entry
+
+        yield entries()
+
+    monkeypatch.setattr(os, "scandir", slowly)
+    began = time.monotonic()
+    look = eventually(lambda: (look := listing.look()).new and look)
+    assert look.new == ["new.png"]
+    assert began + 0.3 <= look.earliest <= look.latest
+    assert came[0] <= look.latest
 
 
 def test_a_new_file_is_found_although_the_folders_stamp_stands_still(folder, monkeypatch):

@@ -102,7 +102,6 @@ class _Watcher:
         self._handshake.looked(look.until)
 
     def finish(self) -> None:
-        self._handshake.lose_sight(time.monotonic(), "the gateway stopped")
         for name, watched in list(self._watched.items()):
             if watched.owned and watched.owned.trigger.final and watched.file.refresh() is Change.NONE:
                 self._move(name, watched)
@@ -143,6 +142,8 @@ class _Watcher:
 
     def _follow(self, name: str, watched: _Watched, look: Look) -> None:
         file, owned = watched.file, watched.owned
+        if owned:
+            owned.collect()
         is_last_look = owned is not None and owned.wants_a_last_look(look.until)
         before, change = file.status, file.refresh(thoroughly=is_last_look)
         is_unseen = bool(file.status and file.status is not before and self._listing.note(file.status))
@@ -174,18 +175,14 @@ class _Watcher:
         day = self._folder / watched.goes_to / f"{now:%Y-%m-%d}"
         number = f"{watched.owned.trigger.part_number}_" if watched.owned else ""
         try:
-            # Not with its parents: a folder that has just gone must not be made anew.
-            day.parent.mkdir(exist_ok=True)
-            day.mkdir(exist_ok=True)
             if file.status and version_of(file.path.stat()) != version_of(file.status):
                 return
-            file.path.rename(day / f"{now:%H%M%S.%f}_{number}{name}")
+            self._listing.move(name, day / f"{now:%H%M%S.%f}_{number}{name}")
         except OSError as error:
             if not watched.move_after:
                 _log.warning("Cannot move %s yet: %s", file.path, error.strerror)
             watched.move_after = time.monotonic() + _MOVE_AGAIN_S
             return
-        self._listing.forget(name)
         del self._watched[name]
 
     def _number_in(self, name: str) -> int | None:

@@ -3,6 +3,7 @@
 It is polled, because network shares send no events.
 """
 
+import itertools
 import os
 import time
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _TICK_S = 0.02
 """Changes that are closer together than this may leave a folder with the same time stamp."""
 _REST = 9
 """Between two listings that no change calls for, this many times as long passes as one takes."""
+_NAMES_A_SAMPLE = 1000
 _REMEMBERED_FILES = 200_000
 
 Identity = tuple[int, int, int]
@@ -38,41 +40,55 @@ class Listing:
         self._folder = folder
         self._names: set[str] = set()
         self._seen: dict[Identity, None] = {}
-        self._stamp: tuple[int, ...] = ()
+        self._stamp = self._listed_stamp = self._read_stamp()
         self._stamp_tells = True
-        self._stamped_at = self._listed_at = self._until = self._listing_s = 0.0
+        self._changes: list[tuple[float, float]] = []
+        """Between which times the stamp changed, where the latest listing may not show it."""
+        self._sampled_at = self._changed_at = self._listed_at = self._until = time.monotonic()
+        self._listing_s = 0.0
 
     def start(self) -> list[str]:
         """Takes what is there as old. Returns those files, the latest last."""
-        self._until = self._listed_at = self._stamped_at = time.monotonic()
-        self._stamp, self._names = self._read_stamp(), self._list()
+        self._names = self._list()
         changed_ns = {name: status.st_mtime_ns for name in self._names if (status := self._remember(name))}
         return sorted(changed_ns, key=changed_ns.__getitem__)
 
     def look(self) -> Look:
         """Raises OSError while the folder is away."""
-        began, stamp, stamped = time.monotonic(), self._read_stamp(), time.monotonic()
-        is_other_folder, is_changed = stamp[:2] != self._stamp[:2], stamp != self._stamp
-        may_hide_a_change = self._listed_at < self._stamped_at + _TICK_S
+        began = time.monotonic()
+        self._sample()
+        may_hide_a_change = self._listed_at < self._changed_at + _TICK_S
         has_rested = began >= self._listed_at + (1 + _REST) * self._listing_s
-        if self._stamp_tells and not (is_changed or may_hide_a_change or has_rested):
+        if self._stamp_tells and not (self._changes or may_hide_a_change or has_rested):
             self._until = began
             return Look([], began, began, began)
-        names = self._list()
-        listed, stood_still = time.monotonic(), self._read_stamp() == stamp
+        changes_before, names = len(self._changes), self._list()
         new = [name for name in sorted(names - self._names) if self._is_new(name)]
-        # The time that the looks themselves take is not held against a file.
-        earliest, latest = self._until + _TICK_S + min(self._listing_s, 5 * _TICK_S), listed
-        if new and stood_still and not (is_changed or may_hide_a_change):
+        if new and not (self._changes or may_hide_a_change):
             # A share may answer with a stamp from its cache.
-            self._stamp_tells, earliest = False, min(earliest, self._listed_at + _TICK_S)
-        elif stood_still and is_changed and self._stamp_tells:
-            latest = stamped
-        if is_changed:
-            self._stamped_at = stamped
-        self._stamp, self._names = stamp, names
-        self._until, self._listed_at, self._listing_s = began, began, listed - began
-        return Look(new, min(earliest, latest), latest, began, is_other_folder)
+            self._stamp_tells = False
+        earliest, latest = self._listed_at, self._sampled_at
+        if self._changes and self._stamp_tells:
+            earliest, latest = self._changes[0][0], self._changes[-1][1]
+        # The time that the looks themselves take is not held against a file.
+        earliest = min(earliest + _TICK_S + min(self._listing_s, 5 * _TICK_S), latest)
+        is_other_folder = self._stamp[:2] != self._listed_stamp[:2]
+        self._names, self._listed_stamp, self._changes = names, self._stamp, self._changes[changes_before:]
+        self._until, self._listed_at, self._listing_s = began, began, self._sampled_at - began
+        return Look(new, earliest, latest, began, is_other_folder)
+
+    def move(self, name: str, destination: Path) -> None:
+        """The change that this makes to the folder says nothing about when a new file came."""
+        self._sample()
+        changes = len(self._changes)
+        # Not with its parents: a folder that has just gone must not be made anew.
+        destination.parent.parent.mkdir(exist_ok=True)
+        destination.parent.mkdir(exist_ok=True)
+        (self._folder / name).rename(destination)
+        # The name's next file is new, even if no listing falls between.
+        self._names.discard(name)
+        self._sample()
+        del self._changes[changes:]
 
     def note(self, status: os.stat_result) -> bool:
         """Returns False for a file that has been seen as it is now, under any name."""
@@ -82,10 +98,6 @@ class Listing:
         if len(self._seen) > _REMEMBERED_FILES + len(self._names):
             self._seen = dict.fromkeys(list(self._seen)[_REMEMBERED_FILES // 2 :])
         return is_new
-
-    def forget(self, name: str) -> None:
-        """The gateway has moved this file away, so the name's next file is new even if no listing falls between."""
-        self._names.discard(name)
 
     def _is_new(self, name: str) -> bool:
         status = self._status(name)
@@ -106,7 +118,20 @@ class Listing:
             return None
 
     def _list(self) -> set[str]:
-        return set(os.listdir(self._folder))  # noqa: PTH208 - paths are too slow to make so often
+        names = set[str]()
+        with os.scandir(self._folder) as entries:
+            while some := [entry.name for entry in itertools.islice(entries, _NAMES_A_SAMPLE)]:
+                names.update(some)
+                self._sample()
+        self._sample()
+        return names
+
+    def _sample(self) -> None:
+        began, stamp = time.monotonic(), self._read_stamp()
+        if stamp != self._stamp:
+            self._stamp, self._changed_at = stamp, time.monotonic()
+            self._changes.append((self._sampled_at, self._changed_at))
+        self._sampled_at = began
 
     def _read_stamp(self) -> tuple[int, ...]:
         status = self._folder.stat()

@@ -35,6 +35,14 @@ class OwnedFile:
     def is_done(self) -> bool:
         return self.trigger.final or self.trigger.concluded
 
+    def collect(self) -> None:
+        """Take up a finished inspection, unless the file has changed since it began."""
+        if self._job and self._job.done():
+            result, self._job = self._job.result(), None
+            if self._job_is_current and result is not None and not self.is_done:
+                self._result, self._tried_at = result, time.monotonic()
+                self._handshake.conclude(self.trigger, result, self._tried_at, unless_it_grows=True)
+
     def wants_a_last_look(self, seen_until: float) -> bool:
         """Whether the verdict can be given if the file is as it was."""
         if self.is_done or self._result is None or self._result.cause in _UNFINISHED:
@@ -54,14 +62,10 @@ class OwnedFile:
             return self._handshake.conclude(self.trigger, self._result, now)
         if any(not rival.has_scan and now >= rival.closes for rival in self._rivals):
             self._handshake.void(self.trigger, "its file changed when a later part's scan was due")
-        if self._job and self._job.done():
-            result, self._job = self._job.result(), None
-            if self._job_is_current and result is not None:
-                self._offer(result, now)
         if self._file.problem:
             reason = f"cannot read {self._file.path}: {self._file.problem.strerror}"
             self._handshake.conclude(self.trigger, self._unreadable(reason), now, unless_it_grows=True)
-        elif not self._job and change is Change.NONE and self._wants_inspecting(now):
+        elif not self._job and self._wants_inspecting(now):
             assert self._file.status
             self._job = self._pool.submit(self._inspect, version_of(self._file.status))
             self._job_is_current = True
@@ -74,10 +78,6 @@ class OwnedFile:
             self._handshake.conclude(self.trigger, result, time.monotonic())
         else:
             self._handshake.void(self.trigger, "its file was overwritten before it had been judged")
-
-    def _offer(self, result: Result, now: float) -> None:
-        self._result, self._tried_at = result, now
-        self._handshake.conclude(self.trigger, result, now, unless_it_grows=True)
 
     def _wants_inspecting(self, now: float) -> bool:
         if self.trigger.doubt:
@@ -94,11 +94,12 @@ class OwnedFile:
             pixels = read_scan(path, self._bits)
             if version_of(path.stat()) != version:
                 return None
+            return self._gateway.inspect(self.trigger, [pixels])
         except PartError as error:
             return Result.failed(str(self.trigger.part_number), error)
+        # No file may stop the gateway.
         except Exception as error:
             return self._unreadable(f"cannot read {path}: {error!r}")
-        return self._gateway.inspect(self.trigger, [pixels])
 
     def _unreadable(self, reason: str) -> Result:
         return Result.failed(str(self.trigger.part_number), PartError(Cause.UNREADABLE_FILE, reason))

@@ -52,14 +52,25 @@ class ByWindow:
         self._counts_hold = False
         """Whether each scan since the last pause has had a trigger."""
         self._quiet_from = now
+        self._regained_at = now
+        self._previous: Trigger | None = None
+        self._is_wary = False
+        """Whether a scan has been missing or out of place since that trigger."""
         self._camera_failed = False
         self._written_off = self._clean_run = 0
+        """Scans that were given up for lost, and the windows in a row that have since had one scan each."""
+        _log.info("Ready once no scan and no trigger has come for %g s", settle_s)
 
     @property
     def is_sure(self) -> bool:
         return self._lost_at is None
 
     def expect(self, trigger: Trigger) -> None:
+        if self._follows_unseen_parts(trigger):
+            trigger.doubt = "parts went by without a trigger, and their scans may still come"
+            self._counts_hold = False
+            self._lose(trigger.came, trigger.doubt)
+        self._previous, self._is_wary = trigger, False
         self._open.append(trigger)
         self._owed.append(trigger)
         self._quiet_from = max(self._quiet_from, trigger.closes)
@@ -74,6 +85,7 @@ class ByWindow:
             trigger.doubt = trigger.doubt or (_SEVERAL if trigger.has_scan else "its scan may be another part's")
             trigger.has_scan = True
         self._counts_hold &= oldest is not None
+        self._is_wary = True
         self._lose(latest, "a scan came late or early" if oldest else "a scan came without a trigger")
         return None
 
@@ -82,15 +94,16 @@ class ByWindow:
             self._open.remove(trigger)
             if trigger in self._owed:
                 self._camera_failed |= trigger.taken
+                self._is_wary = True
                 self._lose(trigger.closes, f"part {trigger.part_number} has no scan")
             elif self._has_caught_up(trigger):
-                self._regain("the scans have caught up")
+                self._regain(trigger.closes, "the scans have caught up")
         if not self.is_sure and seen_until >= self._quiet_from + self._settle_s:
             if self._camera_failed or self._written_off:
                 self._written_off = min(self._written_off + len(self._owed), MOST_UNPROVED)
             self._owed.clear()
             self._counts_hold, self._clean_run = True, 0
-            self._regain("the line has paused")
+            self._regain(self._quiet_from + self._settle_s, "the line has paused")
 
     def lose_sight(self, now: float, reason: str) -> None:
         self._quiet_from = max(self._quiet_from, now)
@@ -118,6 +131,14 @@ class ByWindow:
                 trigger.withhold(_UNPROVED)
         return None if trigger.doubt else trigger
 
+    def _follows_unseen_parts(self, trigger: Trigger) -> bool:
+        """Whether its number skips parts that may have gone by just before Ready returned, and be scanned late."""
+        previous = self._previous
+        if previous is None or not self._is_wary or trigger.came >= self._regained_at + self._settle_s:
+            return False
+        had_time_for = (trigger.came - previous.came) / (trigger.closes - trigger.opens)
+        return 1 < trigger.part_number - previous.part_number <= had_time_for
+
     def _has_caught_up(self, trigger: Trigger) -> bool:
         """It takes a trigger that came without Ready. Otherwise parts may have been scanned that were not counted."""
         came_unready = not self.is_sure and not trigger.taken and trigger.came >= (self._lost_at or 0)
@@ -130,9 +151,9 @@ class ByWindow:
             _log.warning("Not ready until scans and triggers are in step again: %s", reason)
         self._lost_at, self._clean_run = max(now, self._lost_at or now), 0
 
-    def _regain(self, reason: str) -> None:
+    def _regain(self, now: float, reason: str) -> None:
         _log.info("Scans and triggers are in step: %s", reason)
-        self._lost_at, self._camera_failed = None, False
+        self._lost_at, self._regained_at, self._camera_failed = None, now, False
 
 
 class ByNumber:
