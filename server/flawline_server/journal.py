@@ -11,7 +11,7 @@ from flawline import wire
 from flawline.mask import Mask
 from flawline.result import Verdict
 from flawline.v1 import inspection_pb2 as pb
-from flawline_server.journal_database import DATABASE, has_tickets, open_to_read, open_to_write
+from flawline_server.journal_database import DATABASE, has_table, open_to_read, open_to_write
 from flawline_server.journal_record import COLUMNS, UNCONFIRMED, Record, timestamp
 from flawline_server.journal_scans import KeptScans
 
@@ -56,7 +56,6 @@ class Journal:
         with ExitStack() as stack:
             self._db = open_to_write(folder, stack) if create else open_to_read(folder, stack)
             self.scans = KeptScans(self._db, folder / "scans")
-            self.opened_at_id = self.last_id()
             if create:
                 # A scan may be left from a database that was taken away, and its number must not be used again.
                 self.skip_ids_to(self.scans.highest_file())
@@ -90,7 +89,7 @@ class Journal:
         return wire.decode_mask(pb.Mask.FromString(runs)) if runs else None
 
     def ticket(self, result_id: int) -> str | None:
-        if not has_tickets(self._db):
+        if not has_table(self._db, "tickets"):
             return None
         row = self._db.execute("SELECT ticket FROM tickets WHERE id = ?", (result_id,)).fetchone()
         return row[0] if row else None
@@ -98,6 +97,10 @@ class Journal:
     def last_id(self) -> int:
         """The highest that was ever given out."""
         return int(self._db.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'results'").fetchone()[0])
+
+    def highest_deleted_id(self) -> int:
+        """A record above this that is missing was not deleted on purpose."""
+        return int(self._db.execute("SELECT highest_id FROM deleted").fetchone()[0])
 
     def count_like(self, record: Record) -> int:
         """How many records have its signature."""
@@ -131,6 +134,7 @@ class Journal:
             self.scans.drop(result_id)
             self._db.execute("DELETE FROM tickets WHERE id = ?", (result_id,))
             self._db.execute("DELETE FROM results WHERE id = ?", (result_id,))
+            self._db.execute("UPDATE deleted SET highest_id = max(highest_id, ?)", (result_id,))
 
     def skip_ids_to(self, result_id: int) -> None:
         with self.transaction():
@@ -141,6 +145,17 @@ class Journal:
     def checkpoint(self) -> None:
         """Move the log's records into the database's own file, so that it is whole by itself."""
         self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def is_sound(self) -> bool:
+        """Reads the whole database."""
+        try:
+            # Pages in the cache may no longer be those in the file.
+            self._db.execute("PRAGMA shrink_memory")
+            return self._db.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError:
+            return False
 
     def copy_database(self, path: Path) -> None:
         with closing(sqlite3.connect(path)) as copy:

@@ -5,6 +5,7 @@ import datetime
 import fcntl
 import logging
 import os
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -53,8 +54,9 @@ class Custody:
                 written = [journal.apply(change) for change in changes]
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                self._let_go()
-                self._set_aside(error)
+                with self._locked():
+                    if self._files[DATABASE] == self._identity(DATABASE):
+                        self._set_aside(error)
             raise
         for change, found in zip(changes, written, strict=True):
             if found:
@@ -63,21 +65,28 @@ class Custody:
 
     def settle(self) -> None:
         """Call after writing. Any later change to the database's file is then somebody else's."""
-        if self._journal:
+        # The log must not be written into a file that has just been overwritten.
+        if self._journal and not self._has_shrunk():
             self._journal.checkpoint()
             self._left_as = self._version()
+            # What has been pruned must not be put back.
+            deleted_id = self._journal.highest_deleted_id()
+            while self._written and (oldest := self._written[0][0]) <= deleted_id and not self._journal.record(oldest):
+                self._written.popleft()
 
     def close(self) -> None:
         if self._journal:
             self._journal.close()
 
     def _adopt(self, journal: Journal) -> None:
-        self._journal, self._files = journal, self._identities()
+        self._journal, self._files, self._left_as = journal, self._identities(), None
         self.settle()
 
     def _reopen(self) -> None:
         """Another program has written to the file. As a rule it is a second server, or `flawline prune`."""
         running = bool(self._files)
+        if self._journal and self._has_shrunk():
+            self._detach()
         self._let_go()
         journal = self._open_or_set_aside() if running else Journal(self._folder, create=True)
         try:
@@ -93,11 +102,13 @@ class Custody:
 
     def _rescue(self, old: Journal) -> Journal:
         """The old database is still open, wherever it is now."""
-        old.checkpoint()
         # SQLite would lay the old database's log over whichever file has its name.
         self._remove_own_log()
-        path = self._folder / DATABASE
-        if not path.exists():
+        path, is_sound = self._folder / DATABASE, old.is_sound()
+        if is_sound:
+            old.checkpoint()
+        is_whole = is_sound and old.last_id() >= max(map(itemgetter(0), self._written), default=0)
+        if is_whole and not path.exists():
             partial = path.with_suffix(".partial")
             partial.unlink(missing_ok=True)
             old.copy_database(partial)
@@ -106,8 +117,9 @@ class Custody:
         else:
             journal = self._open_or_set_aside()
             try:
-                entries = old.find(Query())
-                _merge(((e.id, Change(e.record, old.ticket(e.id))) for e in entries), journal, old)
+                if is_sound:
+                    _merge(((e.id, Change(e.record, old.ticket(e.id))) for e in old.find(Query())), journal, old)
+                _merge(self._written, journal, None)
             except BaseException:
                 journal.close()
                 raise
@@ -116,6 +128,21 @@ class Custody:
         journal.scans.forget_missing()
         old.close()
         return journal
+
+    def _has_shrunk(self) -> bool:
+        """Writing records never makes the file smaller."""
+        version = self._version()
+        return bool(version and self._left_as and version[0] < self._left_as[0])
+
+    def _detach(self) -> None:
+        """Put a copy of the file in its place, which no open connection and no old log can spoil."""
+        assert self._journal
+        path = self._folder / DATABASE
+        shutil.copyfile(path, partial := path.with_suffix(".partial"))
+        self._remove_own_log()
+        partial.replace(path)
+        self._journal.close()
+        self._journal = None
 
     def _let_go(self) -> None:
         if self._journal:
@@ -188,7 +215,7 @@ def _descends_from(journal: Journal, result_id: int, change: Change) -> bool:
     assert change.record
     if found := journal.record(result_id):
         return found.signature() == change.record.signature()
-    return journal.opened_at_id >= result_id
+    return journal.highest_deleted_id() >= result_id
 
 
 def _merge(changes: Iterable[tuple[int, Change]], journal: Journal, source: Journal | None) -> None:

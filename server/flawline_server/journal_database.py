@@ -39,6 +39,8 @@ CREATE INDEX IF NOT EXISTS results_by_time ON results (time);
 CREATE TABLE IF NOT EXISTS scans (id INTEGER PRIMARY KEY REFERENCES results, bytes INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS masks (id INTEGER PRIMARY KEY REFERENCES scans, mask BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS tickets (id INTEGER PRIMARY KEY REFERENCES results, ticket TEXT NOT NULL UNIQUE);
+CREATE TABLE IF NOT EXISTS deleted (highest_id INTEGER NOT NULL);
+INSERT INTO deleted SELECT 0 WHERE NOT EXISTS (SELECT * FROM deleted);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -54,7 +56,7 @@ def open_to_write(folder: Path, stack: ExitStack) -> sqlite3.Connection:
     (folder / "scans").mkdir(parents=True, exist_ok=True)
     database = _connect(folder / DATABASE, "mode=rwc", stack)
     database.execute("PRAGMA synchronous = FULL")
-    if not has_tickets(database):
+    if not has_table(database, "deleted"):
         database.executescript(_SCHEMA)
     return database
 
@@ -76,9 +78,9 @@ def open_to_read(folder: Path, stack: ExitStack) -> sqlite3.Connection:
         return _connect(copy / DATABASE, "mode=rw", stack)
 
 
-def has_tickets(database: sqlite3.Connection) -> bool:
-    """The table is optional in the format. Whoever writes adds it."""
-    return bool(database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'tickets'").fetchone())
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    """The last two are optional in the format. Whoever writes adds them."""
+    return bool(database.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)).fetchone())
 
 
 def require_database(folder: Path) -> Path:

@@ -186,17 +186,32 @@ def test_a_start_without_the_database_overwrites_no_scan(start, folder):
     assert parts(folder, with_scan=True) == [7, 8, 9]
 
 
-def test_two_servers_that_lose_their_database_share_one_again(start, folder):
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_two_servers_that_lose_their_database_share_one_again(start, folder, tmp_path, mishap):
     first, second = start(), start()
     first.add([1])
+    backup = shutil.copyfile(folder / DATABASE, tmp_path / "backup")
     second.add([2])
     first.add([3])
+    # Enough to make the file grow.
+    second.add(range(100, 200))
     assert first.metric("replaced_total") == second.metric("replaced_total") == 0
-    (folder / DATABASE).unlink()
+    MISHAPS[mishap](folder, backup)
     first.add([4], wait=False)
     second.add([5])
     first.add([6])
-    assert parts(folder, with_scan=True) == parts(folder) == [1, 2, 3, 4, 5, 6]
+    assert parts(folder) == [1, 2, 3, 4, 5, 6, *range(100, 200)]
+
+
+def test_a_vacuum_after_pruning_brings_nothing_back(start, flawline, folder):
+    server = start()
+    server.add(range(200), time=datetime.datetime(2001, 6, 1))
+    server.add([200])
+    flawline("prune", "--until", "2002-01-01", "--journal", folder)
+    with closing(sqlite3.connect(folder / DATABASE)) as database:
+        database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    server.add([201])
+    assert (parts(folder), server.metric("replaced_total")) == ([200, 201], 0)
 
 
 def test_a_server_carries_on_a_journal_of_format_1(serve, cracked, folder):
