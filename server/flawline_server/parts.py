@@ -146,6 +146,8 @@ class Part:
         # The handler that waits for the answer has its turn first.
         await asyncio.sleep(0)
         self._station.record(replace(result, timings_ms=timings_ms), self._line, scan, self._attempt)
+        if self._sender:
+            self._sender.recent.file()
 
     async def _judge(self) -> Result:
         if self._error:

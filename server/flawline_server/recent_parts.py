@@ -6,7 +6,7 @@ from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.capture.recent import RecentRows, Sender
 
 MAX_REMEMBERED_LINES = 64
-"""Those that have sent last. Each takes up to 8 MB."""
+"""Those that have sent last. Each takes up to 10 MB."""
 
 
 class RecentParts:

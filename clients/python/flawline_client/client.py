@@ -158,7 +158,7 @@ class Client:
         self, patches: Iterable[RawPixels], *, bgr: bool = False, bits: int | None = None
     ) -> list[Classification]:
         """One answer for each patch, of any number and sizes. A bad patch or a lost server is its `error`."""
-        if isinstance(patches, np.ndarray) and (patches.ndim < 3 or patches.shape[2:] == (3,)):
+        if isinstance(patches, np.ndarray) and (patches.ndim < 3 or patches.shape[2:] in ((1,), (3,))):
             raise FlawlineError(f"expected several patches, got one of shape {patches.shape}: put it in a list")
         found = list[Classification]()
         for batch in batches_of(patches, bgr, bits):

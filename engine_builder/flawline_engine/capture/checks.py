@@ -143,9 +143,13 @@ class Checks:
 
     def _check_light(self) -> None:
         rows, exposure = self._scan.rows, self._limits.exposure
-        level, clipped = running_mean(rows.level, BLOCK_ROWS), running_mean(rows.clipped, BLOCK_ROWS)
         darkest, brightest = _DIMMEST * exposure.darkest, _BRIGHTEST * exposure.brightest
         most_clipped, evenness = (1 + exposure.most_clipped) / 2, _MOST_UNEVEN * exposure.least_evenness
+        lowest, highest = rows.level.min(), rows.level.max()
+        # Where every single row is within the limits, so is every run of them.
+        if max(darkest, evenness * highest) <= lowest and highest <= brightest and rows.clipped.max() <= most_clipped:
+            return
+        level, clipped = running_mean(rows.level, BLOCK_ROWS), running_mean(rows.clipped, BLOCK_ROWS)
         faults = [
             (level < darkest, rows.level < darkest, "too dark", "check the lamp and the lens"),
             (clipped > most_clipped, rows.clipped > most_clipped, "saturated", "check the exposure"),

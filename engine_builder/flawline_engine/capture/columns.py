@@ -10,7 +10,7 @@ from flawline_engine.capture.rows import BLOCK_ROWS, LIT, SAMPLES, Rows, run_len
 
 KINDS = STUCK, BLACK, WHITE, BRIEFLY_STUCK = "stuck", "black", "white", "briefly stuck"
 """Black and white columns can be background or glare that good scans have too, so each has a limit of its own."""
-_STEP_ROWS, _COMPARED = 16, 12
+_STEP_ROWS, _COMPARED = 32, 12
 _FEWEST_SAMPLES = 3
 
 

@@ -42,10 +42,9 @@ def limits_of(metadata: Metadata) -> tuple[Exposure, Capture]:
         exposure = tightened(exposure, learn_exposure([patch]))
     lines, width = metadata.geometry.lines.max, metadata.geometry.width.max
     # Good scans may have had blank rows, or columns of background or glare, unless the exposure rules that out.
-    has_bare_rows, has_bare_zones = (
-        exposure.least_change < _BARE_CHANGE,
-        min(exposure.zone_changes) < exposure.least_change / 2,
-    )
+    has_bare_rows = exposure.least_change < _BARE_CHANGE
+    has_bare_zones = min(exposure.zone_changes) < exposure.least_change / 2
+    most_stuck = dict.fromkeys((STUCK, BRIEFLY_STUCK), max(SPARE_COLUMNS, width // 20))
     return exposure, Capture(
         texture=texture,
         looks=None,
@@ -54,9 +53,7 @@ def limits_of(metadata: Metadata) -> tuple[Exposure, Capture]:
         slowest_pace=_SLOWEST_PACE if exposure.least_travel > CLEAR_TRAVEL else None,
         most_lost_rows=lines if has_bare_rows or exposure.least_evenness < 0.1 else 0,
         most_copied_rows=lines if exposure.repeats else lines // 2 if has_bare_rows else SPARE_ROWS,
-        most_dead_columns={}
-        if has_bare_zones
-        else dict.fromkeys((STUCK, BRIEFLY_STUCK), max(SPARE_COLUMNS, width // 20)),
+        most_dead_columns={} if has_bare_zones else most_stuck,
     )
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.mask import Bools
 from flawline.scan import Pixels
@@ -14,7 +15,8 @@ REMEMBERED_ROWS = 2**18
 """At least this many: 78 scans of 3,335 rows."""
 _BLOCK_ROWS = 2**16
 """Rows are sorted in blocks, so that adding a part sorts few of them and a search visits few blocks."""
-_SIEVE_BITS = 19
+_BLOCKS = REMEMBERED_ROWS // _BLOCK_ROWS + 1
+_SIEVE_BITS = 22
 
 
 @dataclass(frozen=True)
@@ -51,48 +53,67 @@ class _Sent:
 
 @dataclass
 class _Block:
+    bit: int
+    """Its own in the sieve."""
     sent: list[_Sent] = field(default_factory=list)
     prints: Prints = field(default_factory=lambda: np.zeros(1, np.uint64))
     """Sorted, and never empty."""
-    sieve: Bools = field(default_factory=lambda: np.zeros(2**_SIEVE_BITS, bool))
-    """True at the top bits of each print. It spares nine in ten searches."""
 
 
 class RecentRows:
     """Those of one line. Any number of threads may call."""
 
     def __init__(self) -> None:
-        self._blocks = deque([_Block()], maxlen=REMEMBERED_ROWS // _BLOCK_ROWS + 1)
-        self._lock = threading.Lock()
+        self._blocks = deque([_Block(bit=1)])
+        self._sieve = np.zeros(2**_SIEVE_BITS, np.uint8)
+        """By the top bits of a print: the blocks that may have it. It spares nearly every search."""
+        self._unfiled: tuple[_Sent, Prints] | None = None
+        self._lock = threading.RLock()
 
     def add(self, sender: Sender, prints: Prints, compared: Bools, first_row: int = 0) -> Stale | None:
         """Remember the `compared` rows, and return those of them that came before, other than in a retry."""
-        wanted = np.sort(prints[compared])
-        if not len(wanted):
-            return None
-        tops = (wanted >> np.uint64(64 - _SIEVE_BITS)).astype(np.intp)
         with self._lock:
-            seen = np.zeros(len(wanted), bool)
-            for block in self._blocks:
-                likely = np.flatnonzero(block.sieve.take(tops))
-                seen[likely] |= (
-                    block.prints.take(block.prints.searchsorted(wanted[likely]), mode="clip") == wanted[likely]
-                )
-            stale, found = np.zeros_like(compared), None
-            if seen.any():
-                stale = compared & np.isin(prints, wanted[seen]) & ~self._retried(sender, prints, first_row)
+            self.file()
+            stale, found = compared & self._find(prints), None
+            if stale.any():
+                stale &= ~self._retried(sender, prints, first_row)
             if stale.any():
                 first = prints[stale.argmax()]
                 found = Stale(stale, next((sent.id for sent in self._sent() if first in sent.prints), ""))
-            if len(self._blocks[-1].prints) >= _BLOCK_ROWS:
-                self._blocks.append(_Block())
-            # Stale rows are remembered again. Otherwise they would be new once their first part is forgotten.
-            block = self._blocks[-1]
-            # Of two sorted runs, a stable sort is a merge.
-            block.prints = np.sort(np.concatenate([block.prints, wanted]), kind="stable")
-            block.sieve[tops] = True
-            block.sent.append(_Sent(sender.id, sender.retry_key, first_row, prints * (compared & ~stale)))
+            # Stale rows are filed again. Otherwise they would be new once their first part is forgotten.
+            if compared.any():
+                sent = _Sent(sender.id, sender.retry_key, first_row, prints * (compared & ~stale))
+                self._unfiled = sent, prints[compared]
             return found
+
+    def file(self) -> None:
+        """The slower half of `add`. The next `add` does it, unless this is called while no part is waiting."""
+        with self._lock:
+            if self._unfiled:
+                (sent, prints), self._unfiled = self._unfiled, None
+                block = self._block_with_room()
+                block.sent.append(sent)
+                # Of two sorted runs, a stable sort is a merge.
+                block.prints = np.sort(np.concatenate([block.prints, np.sort(prints)]), kind="stable")
+                self._sieve[_top_bits(prints)] |= block.bit
+
+    def _find(self, prints: Prints) -> Bools:
+        seen, bits = np.zeros(len(prints), bool), self._sieve.take(_top_bits(prints))
+        for block in self._blocks:
+            likely = np.flatnonzero(bits & block.bit)
+            wanted = prints[likely]
+            seen[likely] |= block.prints.take(block.prints.searchsorted(wanted), mode="clip") == wanted
+        return seen
+
+    def _block_with_room(self) -> _Block:
+        if len(self._blocks[-1].prints) >= _BLOCK_ROWS:
+            if len(self._blocks) < _BLOCKS:
+                bit = 1 << len(self._blocks)
+            else:
+                bit = self._blocks.popleft().bit
+                self._sieve &= 0xFF ^ bit
+            self._blocks.append(_Block(bit))
+        return self._blocks[-1]
 
     def _retried(self, sender: Sender, prints: Prints, first_row: int) -> Bools:
         """Rows that this same part had before, in the same place."""
@@ -107,3 +128,7 @@ class RecentRows:
 
     def _sent(self) -> list[_Sent]:
         return [sent for block in self._blocks for sent in block.sent]
+
+
+def _top_bits(prints: Prints) -> NDArray[np.int64]:
+    return (prints >> np.uint64(64 - _SIEVE_BITS)).view(np.int64)

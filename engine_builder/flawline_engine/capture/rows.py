@@ -17,7 +17,10 @@ BLOCK_ROWS, TRAVEL_ROWS, PACE_ROWS, ZONE_ROWS = 32, 128, 32, 512
 AVERAGED_ROWS = 8
 _FAR_ROWS = 24
 LIT, _WHITE = 16, 254
+_LOST_LEVEL = 0.7
+"""A row that has lost a third of its pixels is darker than this, beside a whole one."""
 _WEIGHTS = np.random.default_rng(0).integers(2**63, size=SAMPLES // 8, dtype=np.uint64) | np.uint64(1)
+_ZONE_MEANS = np.eye(ZONES, dtype=np.float32).repeat(SAMPLES // ZONES, axis=0) / (BLOCK_ROWS * SAMPLES // ZONES)
 _LEAST_CHANGES = SAMPLES // 8
 """A row that differs from the one before in fewer samples is too bare to be told from another part's."""
 
@@ -72,9 +75,9 @@ class Rows:
 
         They are for runs of ZONE_ROWS that start every BLOCK_ROWS.
         """
-        blocks = _block_sums(self._sums, BLOCK_ROWS // AVERAGED_ROWS), self._block_changes
-        by_zone = (sums.reshape(len(sums), ZONES, -1).sum(axis=2) / (BLOCK_ROWS * SAMPLES // ZONES) for sums in blocks)
-        level, change = (running_mean(values, ZONE_ROWS // BLOCK_ROWS) for values in by_zone)
+        blocks = np.stack([_block_sums(self._sums, BLOCK_ROWS // AVERAGED_ROWS), self._block_changes], axis=1)
+        by_zone = blocks.astype(np.float32) @ _ZONE_MEANS
+        level, change = running_mean(by_zone.astype(np.float64), ZONE_ROWS // BLOCK_ROWS).swapaxes(0, 1)
         return level / (level.mean(axis=1, keepdims=True) + 1e-6), change
 
     @cached_property
@@ -88,8 +91,10 @@ class Rows:
         """Rows that are zero all along, or over much of the width beside a lit row, as a lost packet leaves them."""
         sample, level = self._sample, self.level
         lost: Bools = level == 0
+        if level.min() >= _LOST_LEVEL * level.max():
+            return lost
         beside = np.maximum(np.append(level[1:], 0), np.append(0, level[:-1]))
-        for row in np.flatnonzero(level < 0.7 * beside):
+        for row in np.flatnonzero(level < _LOST_LEVEL * beside):
             lit = sample[max(row - 1, 0) : row + 2].max(axis=0) >= LIT
             lost[row] |= np.count_nonzero(lit & (sample[row] == 0)) > SAMPLES // 3
         return lost
