@@ -369,6 +369,29 @@ def test_by_number_the_late_scan_of_an_earlier_part_with_that_number_does_not_pa
     assert cell.take(110.2) == passed(2)
 
 
+def test_by_number_files_that_are_a_round_of_numbers_late_never_pass():
+    cell = Cell(by_number=True)
+    for cycle in range(400):
+        now = 1 + cycle / 2
+        cell.trigger(cycle % 4, now)
+        if cycle >= 4:
+            cell.scan(now + 0.1, part=cycle % 4)
+        while outcome := cell.take(now + 0.4):
+            assert outcome[1] == Status.FAULT
+    cell.part(1, 240)
+    assert cell.take(240.2) == passed(1)
+
+
+def test_a_stray_while_no_scan_is_owed_costs_a_running_line_one_part(cell):
+    cell.part(1, 3)
+    cell.scan(3.45)
+    assert cell.take(3.46) == passed(1)
+    assert not cell.trigger(2, 3.5)
+    cell.scan(3.6)
+    cell.part(3, 4)
+    assert cell.take(4.45) == passed(3)
+
+
 @pytest.mark.parametrize(
     ("pattern", "name", "number"),
     [

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 import grpc
 import numpy as np
 import pytest
+from pymodbus.client import ModbusTcpClient
 
 from flawline import wire
 from flawline.errors import FlawlineError
@@ -180,6 +181,41 @@ def test_a_plc_that_connects_anew_after_a_silence_is_shown_no_old_pass(serve, go
     assert [record[1] for record in records(server.journal)] == ["ERROR", "OK"]
 
 
+def read_once(address):
+    with ModbusTcpClient(address.host, port=address.port) as other:
+        return other.read_holding_registers(100, count=10).registers
+
+
+def test_another_client_that_reads_neither_withdraws_a_pass_nor_counts_as_the_plc(serve, good):
+    server = serve("demo")
+    with cell(server.address) as (gateway, plc):
+        for part, restarts in ((1, False), (2, True)):
+            plc.trigger(part)
+            assert all(plc.read() for _ in range(10))
+            gateway.deliver([fresh(good)])
+            time.sleep(1.1)
+            assert read_once(gateway.address)[0] & Status.PASS
+            if restarts:
+                with closing(Plc(gateway.address)) as restarted:
+                    assert restarted.result() == (2, Status.FAULT, Fault.PLC_RESTART)
+            else:
+                # As a PLC does that reads over one connection and writes over another.
+                plc.write(Control.ACKNOWLEDGE)
+    assert records(server.journal) == [("1", "OK", None), ("2", "ERROR", "plc_restart")]
+
+
+def test_a_plc_that_stopped_with_trigger_high_does_not_read_the_old_pass(server, good, cracked):
+    with cell(server.address) as (gateway, plc):
+        eventually(lambda: plc.has(Status.READY))
+        for scan in (fresh(good), cracked.pixels):
+            with ModbusTcpClient(gateway.address.host, port=gateway.address.port) as once:
+                once.write_registers(0, [Control.TRIGGER, 0, 0, 1])
+            assert not read_once(gateway.address)[0] & Status.RESULT_VALID
+            gateway.deliver([scan])
+            time.sleep(1.1)
+        assert plc.result() == (1, Status.FAIL, 0)
+
+
 def test_scans_from_camera_code_can_name_their_part(server, good, cracked):
     with cell(server.address, by_number=True) as (gateway, plc):
         plc.trigger(2)
@@ -214,3 +250,4 @@ def test_a_server_without_the_report_call_still_serves_the_plc(inspector, good, 
         gateway.deliver([good[:100]])
         assert plc.result() == (1, Status.PASS, 0)
     assert "journal" not in caplog.text
+    assert caplog.text.count("upgrade that server") == 1

@@ -1,5 +1,7 @@
 """Sending scans to a server, or to the first of several that answers."""
 
+import functools
+import logging
 import queue
 import threading
 import time
@@ -27,6 +29,7 @@ _STRIP_BYTES = 2**20
 """Larger blocks are split, so that copying, sending and inspecting overlap."""
 _REPORT_S = 2
 _SERVER_FAULTS = Cause.CONNECTION, Cause.OVERLOADED, Cause.ENGINE_FAILURE
+_log = logging.getLogger(__name__)
 
 
 class Client:
@@ -187,8 +190,8 @@ class Client:
         try:
             return connection.stub.Report(pb.ReportRequest(outcomes=outcomes), timeout=_REPORT_S).stored
         except grpc.RpcError as error:
-            # A server without this call has recorded its own results.
             if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                _warn_of_old_server(address)
                 return True
             if error.code() is grpc.StatusCode.UNAVAILABLE:
                 self._give_up_on(connection, reconnect=True)
@@ -269,6 +272,11 @@ def _encode(
     height = max(1, _STRIP_BYTES // max(1, block[:1].nbytes))
     for top in range(0, len(block), height):
         yield wire.encode_request(named, Strip(first_line + top, pixel_format, block[top : top + height]))
+
+
+@functools.cache
+def _warn_of_old_server(address: str) -> None:
+    _log.warning("%s records its own verdicts, and not what the PLC was told: upgrade that server", address)
 
 
 def _check_id(text: str) -> None:

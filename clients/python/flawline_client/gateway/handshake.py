@@ -66,14 +66,22 @@ class Handshake:
         self.models: Mapping[int, ModelInfo] = {}
         """Those that the server has now, by number."""
 
-    def command(self, words: Sequence[int], now: float) -> None:
-        """The PLC has written its words: control, model number, and the part number's high and low half."""
+    def command(self, words: Sequence[int], now: float, *, anew: bool = False) -> None:
+        """The PLC has written its words: control, model number, and the part number's high and low half.
+
+        `anew` says that it may have restarted since it last wrote the control word.
+        """
         with self._lock:
             control, self._model_number = Control(words[0] & 0b111), words[1]
+            # A PLC that stopped with Trigger high raises it for its new first part, and the word does not change.
+            triggers_again = anew and self._taken and control == self._control
             rising, self._control = control & ~self._control, control
             # Before anything settles, so that it cannot take a result that the PLC has had no chance to read.
             if Control.ACKNOWLEDGE in rising and self._triggers and self._triggers[0].final:
-                self._drop(self._triggers.popleft(), "the PLC acknowledged the result without reading it", now)
+                first = self._triggers.popleft()
+                if first.was_read:
+                    self._end(first, first.failure, now)
+                self._drop(first, "the PLC acknowledged the result without reading it", now)
                 self._lets_results_wait |= bool(self._triggers)
             self._advance(now)
             if Control.RESET in rising:
@@ -81,16 +89,19 @@ class Handshake:
                 self._missed, self._barred_number = False, None
             if Control.TRIGGER not in control:
                 self._armed, self._taken = True, False
-            elif Control.TRIGGER in rising:
+            elif Control.TRIGGER in rising or triggers_again:
                 self._trigger(words[2] * _WORD + words[3], now)
 
-    def status(self, now: float, *, read_by_plc: bool = True) -> list[int]:
+    def status(self, now: float, *, read_by_plc: bool = True, may_be_other: bool = False) -> list[int]:
+        """What a client that `may_be_other` than the PLC has read counts as shown only once it is acknowledged."""
         with self._lock:
             self._advance(now)
             first = self._triggers[0] if self._triggers and Control.ACKNOWLEDGE not in self._control else None
             shown = first if first and first.final else None
             if shown and read_by_plc:
-                self._end(shown, shown.failure, now)
+                shown.was_read = True
+                if not may_be_other:
+                    self._end(shown, shown.failure, now)
             result = shown.result if shown and not shown.failure else None
             models = self.models.get(self._model_number), shown.model if shown else None
             bits = {

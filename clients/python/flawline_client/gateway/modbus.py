@@ -5,7 +5,8 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 
 from pymodbus.constants import ExcCodes
 from pymodbus.pdu import ModbusPdu
@@ -27,29 +28,57 @@ _AWAY_S = 1
 
 @dataclass(eq=False)
 class _Connection:
+    opened_at: float = field(default_factory=time.monotonic)
     requests: int = 0
     heard_at: float = 0
+    wrote_at: float = 0
+    is_open: bool = True
+
+    @property
+    def is_standing(self) -> bool:
+        return self.requests >= _STANDING_REQUESTS
+
+
+@dataclass(frozen=True)
+class _Sender:
+    may_be_other: bool
+    """Than the PLC: a panel, say, or the PLC's second connection."""
+    may_have_restarted: bool
+
+
+_sender = ContextVar[_Sender]("sender")
+"""Of the request in hand. pymodbus does not pass a request's connection on, but its task inherits this."""
 
 
 class _Server(ModbusTcpServer):
-    """Notices when a new connection follows the silence of the PLC's, which is the one that wrote last."""
+    """Tells the PLC, whose connection is the one that wrote last, from other clients and from its own return."""
 
     def __init__(self, device: SimDevice, address: Address, on_return: Callable[[], None]) -> None:
         super().__init__(device, address=(address.host, address.port))
         self._on_return, self._plc = on_return, _Connection()
 
     def callback_new_connection(self) -> ServerRequestHandler:
-        return ServerRequestHandler(self, None, functools.partial(self._hear, _Connection()), None)
+        connection = _Connection()
+        hear, note_open = functools.partial(self._hear, connection), functools.partial(setattr, connection, "is_open")
+        return ServerRequestHandler(self, None, hear, note_open)
 
     def _hear(self, connection: _Connection, is_answer: bool, message: ModbusPdu) -> ModbusPdu:
         if is_answer:
             return message
-        now, plc = time.monotonic(), self._plc
-        if not connection.requests and plc.requests >= _STANDING_REQUESTS and now - plc.heard_at >= _AWAY_S:
+        now, plc, writes = time.monotonic(), self._plc, message.function_code in _WRITE_FUNCTIONS
+        is_newer = connection is not plc and connection.opened_at > plc.heard_at
+        # While the PLC's connection is open, one that only reads is another client's.
+        if is_newer and plc.is_standing and now - plc.heard_at >= _AWAY_S and (writes or not plc.is_open):
             self._on_return()
+        _sender.set(
+            _Sender(
+                may_be_other=connection is not plc and plc.is_open,
+                may_have_restarted=is_newer and (plc.is_standing or now - plc.wrote_at >= _AWAY_S),
+            )
+        )
         connection.requests, connection.heard_at = connection.requests + 1, now
-        if message.function_code in _WRITE_FUNCTIONS:
-            self._plc = connection
+        if writes:
+            self._plc, connection.wrote_at = connection, now
         return message
 
 
@@ -97,10 +126,13 @@ class ModbusServer:
             return ExcCodes.ILLEGAL_FUNCTION
         if written:
             words[address : address + len(written)] = written
-            self._handshake.command(words[:COMMAND_WORDS], time.monotonic())
+            anew = address == 0 and _sender.get().may_have_restarted
+            self._handshake.command(words[:COMMAND_WORDS], time.monotonic(), anew=anew)
         else:
             # Only the first word says that there is a result, and which.
             is_read = address == STATUS_ADDRESS and count <= STATUS_WORDS
-            status = self._handshake.status(time.monotonic(), read_by_plc=is_read)
+            status = self._handshake.status(
+                time.monotonic(), read_by_plc=is_read, may_be_other=_sender.get().may_be_other
+            )
             words[STATUS_ADDRESS : STATUS_ADDRESS + STATUS_WORDS] = status
         return None

@@ -84,7 +84,6 @@ class ByWindow:
         for trigger in touched:
             trigger.doubt = trigger.doubt or (_SEVERAL if trigger.has_scan else "its scan may be another part's")
             trigger.has_scan = True
-        self._counts_hold &= oldest is not None
         self._is_wary = True
         self._lose(latest, "a scan came late or early" if oldest else "a scan came without a trigger")
         return None
@@ -163,7 +162,6 @@ class ByNumber:
 
     def __init__(self) -> None:
         self._waiting: dict[int, Trigger] = {}
-        self._previous_number: int | None = None
         self._doubted_until: dict[int, float] = {}
         """Numbers under which a scan of an earlier part may still come."""
 
@@ -173,10 +171,9 @@ class ByNumber:
         if (earlier and not earlier.has_scan) or number in self._doubted_until:
             for doubted in filter(None, (trigger, earlier)):
                 doubted.doubt = doubted.doubt or "a scan with its number may be another part's"
-            # A PLC that never changes the number must not outwait the doubt.
-            if earlier or number == self._previous_number:
-                self._doubt(number, trigger.due)
-        self._waiting[number], self._previous_number = trigger, number
+            # Numbers that come round must not outwait the doubt: each file may be a whole round late.
+            self._doubt(number, trigger.due)
+        self._waiting[number] = trigger
 
     def claim(self, earliest: float, latest: float, part_number: int | None) -> Trigger | None:
         if part_number is None:

@@ -87,6 +87,8 @@ class Trigger:
     final: bool = False
     failure: Failure | None = None
     """Once it is final, None means that the PLC is shown the result's verdict."""
+    was_read: bool = False
+    """As it stands now."""
 
     @property
     def fault(self) -> Fault:
@@ -95,8 +97,8 @@ class Trigger:
     def withhold(self, failure: Failure) -> None:
         """Even a verdict that is already waiting for the PLC."""
         self.veto = self.veto or failure
-        if self.final:
-            self.failure = self.failure or failure
+        if self.final and not self.failure:
+            self.failure, self.was_read = failure, False
 
 
 @dataclass(frozen=True)
