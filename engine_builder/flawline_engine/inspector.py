@@ -19,6 +19,7 @@ from flawline_engine.backends import Backend, open_fastest
 from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.derived import limits_of
 from flawline_engine.capture.recent import Sender
+from flawline_engine.capture.rows import Rows
 from flawline_engine.capture.survey import Survey
 from flawline_engine.classifier import Classifier
 from flawline_engine.defects import describe
@@ -82,6 +83,9 @@ class Inspector:
                 _log.warning("Part %r: its defects could not be named: %s", part_id, error)
         return result
 
+    def survey(self, most_rows: int) -> Survey:
+        return Survey(self.info.geometry, most_rows, whole_width=self.model.metadata.capture is None)
+
     def close(self) -> None:
         self.segmenter.close()
         if self.classifier:
@@ -103,7 +107,7 @@ class Inspection:
         """With a `sender`, rows that its line has sent before overrule an OK."""
         self._inspector, self._info, self._part_id, self._sender = inspector, inspector.info, part_id, sender
         self._threshold = float(np.float32(threshold or inspector.info.threshold))
-        self._survey = Survey(self._info.geometry, self._info.geometry.lines.max)
+        self._survey = inspector.survey(self._info.geometry.lines.max)
         self._sweep: Sweep | None = None
         self._timings_ms = dict.fromkeys(("check", "engine", "defects"), 0.0)
         self._error: PartError | None = None
@@ -146,6 +150,12 @@ class Inspection:
                 return self.conclude(outputs, checks, pixels.shape, wraps=self._info.geometry.full_turn)
             except PartError as error:
                 return replace(Result.failed(self._part_id, error, self._info), focus=focus)
+
+    def abandon(self, pixels: Pixels) -> None:
+        """For a part that got no verdict. Its rows are in the camera's buffers all the same. This never waits."""
+        if self._sender and len(pixels) > 1:
+            rows = Rows(self._survey.sample(pixels))
+            self._sender.recent.add(self._sender, rows.prints, rows.distinctive)
 
     def conclude(self, outputs: Outputs, checks: Checks, shape: tuple[int, int], *, wraps: bool) -> Result:
         """The one place where an OK is made."""

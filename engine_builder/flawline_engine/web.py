@@ -12,7 +12,6 @@ from flawline.scan import Pixels, Strip
 from flawline_engine.assembly import StripOrder
 from flawline_engine.capture.checks import Checks
 from flawline_engine.capture.recent import RecentRows, Sender
-from flawline_engine.capture.survey import measure
 from flawline_engine.engine import Outputs
 from flawline_engine.graph import MULTIPLE_PX, Processing
 from flawline_engine.inspector import Inspection, Inspector
@@ -101,7 +100,7 @@ class Web:
         # With the lines round it, so that a fault is seen even where a cut divides it.
         start, inspector = first - self._origin, self._inspector
         around = self._buffer[: min(start + lines + _CHECKED_AFTER_LINES, self._held)]
-        scan = measure(around, inspector.info.geometry)
+        scan = inspector.survey(len(around)).finish(around)
         checks = Checks(scan, inspector.limits, self._sender, self._origin, slice(start, start + lines))
         try:
             checks.before_verdict()

@@ -207,8 +207,8 @@ class Part:
         if self._step:
             self._step.cancel()
         work, self._work, self._leave = self._work, None, None
-        if work and self._sender and not judged:
-            self._sender.remember(work[0].scan)
+        if work and not judged:
+            work[1].abandon(work[0].scan)
 
     def _late(self) -> PartError:
         return PartError(Cause.DEADLINE, f"no verdict within {self._deadline_ms} ms of the last line")

@@ -189,6 +189,30 @@ def test_what_happens_in_an_ignored_band_is_no_fault(inspector, good):
     assert not refusal(scan, geometry, inspector.limits)
 
 
+@pytest.mark.parametrize("bands", [["x=:210"], ["x=:100", "x=600:800"]])
+def test_an_ignored_band_neither_hides_a_fault_nor_is_one(inspector, good, cracked, bands):
+    geometry = replace(inspector.info.geometry, ignored=tuple(map(Band.parse, bands)))
+    ignored, scans = ~geometry.judged_along("x", good.shape[1]), [measure(good, geometry)]
+    limits = Limits(learn_exposure(scans), learn_capture(scans))
+    for band in (0, 230, noisy(good, 30)):
+        assert not refusal(np.where(ignored, band, good).astype(np.uint8), geometry, limits)
+    repeated = np.where(ignored, good, spoiling.repeating(good, 900))
+    assert "rows 900 to 923 are one row repeated" in refusal(repeated, geometry, limits)
+    assert np.array_equal(measure(np.where(ignored, cracked.pixels, good), geometry).rows.prints, scans[0].rows.prints)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda s: noisy(s, 6), "noisier"),
+        (partly(lambda s: noisy(np.full_like(s, 180), 2), np.s_[:, 600:660]), "are only noise"),
+        (partly(lambda s: noisy(s[:1].repeat(len(s), 0), 1), np.s_[:, 600:660]), "are only noise"),
+    ],
+)
+def test_noise_does_not_pass_for_a_surface(inspector, good, spoil, words):
+    assert words in refusal(spoil(good), inspector.info.geometry, inspector.limits)
+
+
 def test_black_rows_that_every_good_scan_has_are_allowed_and_more_are_not(inspector, good):
     geometry, framed = inspector.info.geometry, changed(good, np.s_[:2], 0)
     scans = [measure(framed, geometry)]
@@ -239,6 +263,9 @@ def test_no_spoilt_capture_of_a_real_crack_gets_past_the_checks(outside_folder):
     cracks = [to_grey(read_scan(path)) for path in find_images(data / "kolektor/test") if path.parent.name != "good"]
     assert len(cracks) == 25
     assert [name for name, spoil in spoiling.FAULTS.items() if not all(surface.refuses(spoil(s)) for s in cracks)] == []
+    for sigma_px, deviation in ((2, 2), (2, 5), (5, 3), (0.1, 4)):
+        assert all(surface.refuses(noisy(defocused(scan, sigma_px), deviation)) for scan in cracks)
+    assert not any(surface.refuses(noisy(scan, 2)) for scan in surface.good)
     for name in SURFACES[1:]:
         for path in find_images(data / name / "test/good")[::20]:
             other = cv2.resize(to_grey(read_scan(path)), cracks[0].shape[::-1])

@@ -70,6 +70,11 @@ def test_a_spoilt_stretch_does_not_pass_and_the_web_goes_on(inspector, good, spo
     assert (sections[0].result.verdict, sections[-1].result.verdict) == ("OK", "OK")
 
 
+def test_a_lost_row_costs_its_own_section_alone(inspector, good):
+    sections = sections_of(inspector, strips_of(spoiling.changed(good, 1433, 0), 100))
+    assert [s.result.error.split(",")[0] for s in sections if s.result.error] == ["row 1433 is missing"]
+
+
 def test_a_model_with_whole_scan_statistics_is_refused(paper):
     with Inspector.open(paper) as inspector, pytest.raises(PartError, match="needs whole scans"):
         Web(inspector, "coil")

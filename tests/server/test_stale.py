@@ -45,6 +45,11 @@ def test_rows_from_anywhere_in_the_ring_of_buffers_are_stale(line, good, rows, t
     assert f"{words}: part 'part 1'" in result.error
 
 
+def test_a_scan_that_is_partly_new_is_no_retry(line, good):
+    partly_new = changed(good, np.s_[:60], retaken(good[:60]))
+    assert [outcome(line.inspect(scan, "1")) for scan in (good, partly_new, partly_new)] == ["OK", *["stale_scan"] * 2]
+
+
 def test_only_an_ok_is_overruled(line, cracked):
     assert [line.inspect(cracked.pixels, part_id).verdict for part_id in "AB"] == ["NOK", "NOK"]
 

@@ -20,6 +20,7 @@ from flawline_training.outliers import usable_for_training
 BAD = {
     "black": np.zeros_like,
     "dark": lambda scan: spoiling.noisy(np.full_like(scan, 8)),
+    "dim": lambda scan: spoiling.dimmed(scan, 0.45),
     "white": lambda scan: np.full_like(scan, 255),
     "mask": lambda scan: spoiling.changed(np.zeros_like(scan), np.s_[50:90, 50:90], 255),
     "all stalled": lambda scan: spoiling.stalled(scan, 1, len(scan) - 1),
@@ -72,13 +73,16 @@ def test_sizes_that_vary_are_kept(crops):
 
 
 def test_a_model_that_was_given_a_black_frame_and_an_odd_size_refuses_both(flawline, crops, tmp_path):
-    odd = {"black": np.zeros_like(crops[0]), "short": crops[9][:300]}
+    odd = {"black": np.zeros_like(crops[0]), "short": crops[9][:300], "thumbnail": crops[9][:40, :40]}
     for name, scan in (named(crops[:8]) | odd).items():
         write_image(tmp_path / "good" / f"{name}.png", scan)
     messages = flawline("train", tmp_path / "good", "--out", tmp_path / "m.onnx", "--steps", 20).stderr
     assert all(f"{name}.png" in messages for name in odd)
     with Inspector.open(Model.load(tmp_path / "m.onnx"), threshold=0.999) as inspector:
-        outcomes = [inspector.inspect(scan) for scan in (crops[10], *odd.values(), spoiling.defocused(crops[10], 2))]
+        outcomes = [
+            inspector.inspect(scan)
+            for scan in (crops[10], odd["black"], odd["short"], spoiling.defocused(crops[10], 2))
+        ]
     assert [r.cause or r.verdict for r in outcomes] == ["OK", "implausible_scan", "scan_size", "implausible_scan"]
 
 
@@ -89,8 +93,10 @@ def test_calibrating_gives_a_released_model_its_limits_and_undoes_a_black_frame(
     for number in range(5):
         scan = make_part(4, Split.GOOD, number).pixels
         write_image(tmp_path / f"good/{number}.bmp", spoiling.defocused(scan, 3) if number == 4 else scan)
+    write_image(tmp_path / "good/short.bmp", good[:2000])
     done = flawline("calibrate", old, "--good", tmp_path / "good", "--out", tmp_path / "new.onnx")
     assert "4.bmp: the scan is blurred" in done.stderr
+    assert "short.bmp: the scan is 1395 px wide with 2000 lines" in done.stderr
     dark = spoiling.changed(good, np.s_[900:960], good[900:960] // 8)
     with Inspector.open(Model.load(tmp_path / "new.onnx")) as inspector:
         assert inspector.inspect(good).verdict == "OK"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special, stats
 
-from flawline.errors import FlawlineError, PartError
+from flawline.errors import FlawlineError
 from flawline.metadata import Calibration, Capture, Exposure, Geometry, KnownAnswer, Metadata
 from flawline_engine.capture.checks import Limits
 from flawline_engine.capture.derived import tightened
@@ -17,7 +17,7 @@ from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
 from flawline_engine.self_test import SCORE_TOLERANCE
 from flawline_training.dataset import Scan
-from flawline_training.outliers import within, without_bad_captures, without_blanks
+from flawline_training.outliers import of_admitted_sizes, within, without_bad_captures, without_blanks
 
 MIN_SCANS = 3
 CONFIDENCE = 0.95
@@ -119,15 +119,14 @@ def recalibrated(
 
 def _with_limits(metadata: Metadata, scans: Sequence[Scan]) -> tuple[Metadata, list[Scan]]:
     """A model that has no limits of capture learns them from these scans. Returns the usable ones too."""
-    geometry, scans = metadata.geometry, without_blanks(scans)
-    for scan in scans:
-        try:
-            geometry.check(*scan.pixels.shape)
-        except PartError as error:
-            raise FlawlineError(f"{scan.path}: {error}") from error
+    geometry = metadata.geometry
+    scans = of_admitted_sizes(without_blanks(scans), geometry)
     if metadata.capture:
         return metadata, within(Limits(metadata.exposure, metadata.capture), scans, geometry)
     scans = without_bad_captures(scans, geometry)
     exposure, capture = learn_limits(scans, geometry)
     _log.info("Adding the checks of focus, contrast and texture, from %d scans", len(scans))
-    return replace(metadata, exposure=tightened(metadata.exposure, exposure), capture=capture), scans
+    # The old exposure was learnt from the ignored columns too, which are no longer looked at.
+    if not any(band.axis == "x" for band in geometry.ignored):
+        exposure = tightened(metadata.exposure, exposure)
+    return replace(metadata, exposure=exposure, capture=capture), scans

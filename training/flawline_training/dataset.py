@@ -47,20 +47,29 @@ def good_scans(dataset: Path, bits: int | None = None) -> list[Scan]:
     paths = [case.path for case in layout.cases]
     bits = settle_bits(paths, bits)
     distinct: dict[str, Scan] = {}
+    too_small: FlawlineError | None = None
     for case, reading in zip(layout.cases, read_ahead(paths, bits), strict=True):
         try:
-            scan = _scan(case.path, reading.result(), bits)
+            pixels = reading.result()
         except PartError as error:
             if error.cause is not Cause.IMPLAUSIBLE_SCAN:
                 raise
             _log.warning("Leaving out a scan: %s", error)
+            continue
+        try:
+            scan = _scan(case.path, pixels, bits)
+        except FlawlineError as error:
+            _log.warning("Leaving out a scan: %s", error)
+            too_small = error
             continue
         if case.mask_paths and (marks := case.marks()).shape == scan.pixels.shape and marks.any():
             _log.warning("Leaving out %s, in which %s marks a defect", case.path, case.mask_paths[0].name)
         elif (first := distinct.setdefault(scan.fingerprint, scan)) is not scan:
             _log.warning("Leaving out %s, a copy of %s", scan.path, first.path)
     if not distinct:
-        raise FlawlineError(f"{folder} holds no good scans, but only masks and the scans in which they mark defects")
+        raise too_small or FlawlineError(
+            f"{folder} holds no good scans, but only masks and the scans in which they mark defects"
+        )
     return list(distinct.values())
 
 
@@ -125,14 +134,17 @@ def cases_to_test(dataset: Path) -> list[Case]:
     if not found:
         raise FlawlineError(f"{folder} holds masks, but no scans")
     has_good = any(case.kind == GOOD for case in found) or (folder / GOOD).is_dir()
+    kinds = {case.kind for case in found} - {GOOD}
     masked_kinds = {case.kind for case in found if case.mask_paths}
     for case in found:
+        if case.kind == GOOD and case.subfolder and case.subfolder.name in kinds:
+            raise FlawlineError(f"{case.path.parent} is below good/, but has the name of a defect: rename or move it")
         if case.kind == GOOD or case.mask_paths:
             continue
         if case.kind == LOOSE:
             raise FlawlineError(f"{case.path} may be good or defective: move it into test/good/ or test/KIND/")
         is_known = case.kind in masked_kinds or naming.is_defective_folder(case.kind)
-        if naming.may_be_good_folder(case.kind) or not (is_known or has_good):
+        if naming.may_be_good_folder(case.kind) or naming.denies(case.kind, kinds) or not (is_known or has_good):
             raise FlawlineError(
                 f"{case.path.parent} may hold good or defective scans: if they are good, name it good/. "
                 "If not, give them masks, or move it below a folder named defective/"

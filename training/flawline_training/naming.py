@@ -56,8 +56,14 @@ def is_defective_folder(name: str) -> bool:
 
 def may_be_good_folder(name: str) -> bool:
     """Such as `ok_front` or `negative`."""
-    words = set(_words(name))
+    words = {word.rstrip("s0123456789") for word in _words(name)}
     return bool(words & _NEARLY_GOOD) and not words & _NEGATIONS
+
+
+def denies(name: str, kinds: Iterable[str]) -> bool:
+    """Such as `no_crack` beside `crack`."""
+    first, *rest = _words(name) or [""]
+    return first in {*_NEGATIONS, "without"} and any(rest == _words(kind) for kind in kinds)
 
 
 def has_mask_name(stem: str) -> bool:

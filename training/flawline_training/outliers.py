@@ -64,6 +64,17 @@ def without_bad_captures(scans: Sequence[Scan], geometry: Geometry) -> list[Scan
     return _leave_out(scans, faults)
 
 
+def of_admitted_sizes(scans: Sequence[Scan], geometry: Geometry) -> list[Scan]:
+    def fault(scan: Scan) -> str | None:
+        try:
+            geometry.check(*scan.pixels.shape)
+        except PartError as error:
+            return str(error)
+        return None
+
+    return _leave_out(scans, [fault(scan) for scan in scans])
+
+
 def within(limits: Limits, scans: Sequence[Scan], geometry: Geometry) -> list[Scan]:
     """Those that a model with these limits would not refuse."""
     return _leave_out(scans, [_fault(measure(scan.pixels, geometry), limits, _all_checks) for scan in scans])
@@ -72,14 +83,19 @@ def within(limits: Limits, scans: Sequence[Scan], geometry: Geometry) -> list[Sc
 def _faults_among(scans: Sequence[Measured], check: Check, doubted: int) -> list[str | None]:
     """Start from limits in which the most extreme scans have no say, and widen them by each scan that they admit."""
     faults: list[str | None] = ["it is unlike the other scans"] * len(scans)
-    limits = Limits(learn_exposure(scans, doubted), learn_capture(scans, doubted))
+    limits = _limits(scans, doubted)
     while True:
         before = faults.count(None)
         faults = [fault and _fault(scan, limits, check) for scan, fault in zip(scans, faults, strict=True)]
         if faults.count(None) in (before, len(scans)):
             return faults
         admitted = [scan for scan, fault in zip(scans, faults, strict=True) if not fault]
-        limits = Limits(learn_exposure(admitted), learn_capture(admitted, doubted=0))
+        limits = _limits(admitted, doubted=0)
+
+
+def _limits(scans: Sequence[Measured], doubted: int) -> Limits:
+    """A served model leaves the light a wide margin, which a scan that is admitted would widen further."""
+    return Limits(learn_exposure(scans, doubted), learn_capture(scans, doubted), dimmest=0.6, brightest=1.6)
 
 
 def _all_checks(checks: Checks) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from flawline.errors import Cause, PartError
 from flawline.mask import Bools
 from flawline.metadata import Capture, Exposure
-from flawline_engine.capture.columns import BLACK, BRIEFLY_STUCK, STUCK, WHITE
+from flawline_engine.capture.columns import BLACK, BRIEFLY_STUCK, STILL, STUCK, WHITE
 from flawline_engine.capture.recent import Sender
 from flawline_engine.capture.rows import (
     AVERAGED_ROWS,
@@ -23,10 +23,11 @@ from flawline_engine.capture.rows import (
 )
 from flawline_engine.capture.survey import Measured
 from flawline_engine.capture.texture import PLACE, Figure, Region
-from flawline_engine.capture.texture_faults import BLURRED, TextureFault, TextureLimits, texture_faults
+from flawline_engine.capture.texture_faults import BLURRED, NOISY, TextureFault, TextureLimits, texture_faults
 
 # How far a scan may go beyond the training scans, as factors.
 _DIMMEST, _BRIGHTEST, _MOST_UNEVEN, _FLATTEST, _SLOWEST = 0.4, 2.0, 0.6, 0.15, 0.25
+_NOISIEST_STALL = 4
 _BARE_LEVEL, _BARE_CHANGE = 0.02, 0.1
 """A black background has so little of either that it may as well have none."""
 CLEAR_TRAVEL = 0.1
@@ -40,7 +41,10 @@ _STALLED = "check for a stalled part or a covered lens"
 class Limits:
     """A model's. Any number of threads may use them."""
 
-    def __init__(self, exposure: Exposure, capture: Capture) -> None:
+    def __init__(
+        self, exposure: Exposure, capture: Capture, dimmest: float = _DIMMEST, brightest: float = _BRIGHTEST
+    ) -> None:
+        self.darkest, self.brightest = dimmest * exposure.darkest, brightest * exposure.brightest
         self.exposure, self.capture, self.texture = exposure, capture, TextureLimits(capture)
 
 
@@ -103,7 +107,7 @@ class Checks:
         if self._is_web and not self._is_replay:
             self._check_copied_rows(math.inf)
         self._check_pace()
-        self._check_columns(BRIEFLY_STUCK, BLACK, WHITE)
+        self._check_columns(BRIEFLY_STUCK, BLACK, WHITE, STILL)
         (level, change), exposure = self._scan.rows.zones, self._limits.exposure
         dark = level < _DIMMEST * np.array(exposure.zone_levels) - _BARE_LEVEL
         self._refuse_zones(dark, "too dark: check the lamp and the lens")
@@ -143,7 +147,7 @@ class Checks:
 
     def _check_light(self) -> None:
         rows, exposure = self._scan.rows, self._limits.exposure
-        darkest, brightest = _DIMMEST * exposure.darkest, _BRIGHTEST * exposure.brightest
+        darkest, brightest = self._limits.darkest, self._limits.brightest
         most_clipped, evenness = (1 + exposure.most_clipped) / 2, _MOST_UNEVEN * exposure.least_evenness
         lowest, highest = rows.level.min(), rows.level.max()
         # Where every single row is within the limits, so is every run of them.
@@ -193,6 +197,9 @@ class Checks:
             problem = BLURRED if rows.pace[first : first + 8].min(initial=np.inf) > 1 else f"blank: {_STALLED}"
             self._refuse(self._covered(flat, BLOCK_ROWS), Cause.IMPLAUSIBLE_SCAN, problem, exact=False)
         if exposure.least_travel > CLEAR_TRAVEL and (still := rows.travel < _SLOWEST * exposure.least_travel).any():
+            # Much noise hides the travel too, and so does a lost row, which in a web is another section's fault.
+            self._refuse_texture(fault for fault in self._texture_faults if fault.problem == NOISY)
+            still &= running_mean(rows.lost.astype(float), TRAVEL_ROWS) == 0
             self._check_pace()
             self._refuse_as_stalled(self._covered(still, TRAVEL_ROWS))
 
@@ -200,7 +207,10 @@ class Checks:
         slowest, pace = self._limits.capture.slowest_pace, self._scan.rows.pace
         # A scan that is slow all along is not judged here: more sensor noise does that too.
         if slowest is not None and pace.min() < slowest < (usual := float(np.median(pace))):
-            self._refuse_as_stalled(self._covered(pace < min(slowest, _SLOWEST * usual), PACE_ROWS, AVERAGED_ROWS))
+            # A sharp line across the scan slows the pace too, but by raising the change.
+            change = self._scan.rows.pace_change
+            stalled = (pace < min(slowest, _SLOWEST * usual)) & (change < _NOISIEST_STALL * np.median(change))
+            self._refuse_as_stalled(self._covered(stalled, PACE_ROWS, AVERAGED_ROWS))
 
     def _refuse_as_stalled(self, rows: Bools) -> None:
         self._refuse(rows, Cause.IMPLAUSIBLE_SCAN, f"changing only by noise: {_STALLED}", exact=False)
@@ -219,7 +229,8 @@ class Checks:
     def _refuse_zones(self, wrong: Bools, problem: str) -> None:
         """`wrong` is (runs of rows, ZONES)."""
         if len(zones := np.flatnonzero(wrong.any(axis=0))):
-            columns = range(zones[0] * self._scan.width // ZONES, (zones[-1] + 1) * self._scan.width // ZONES)
+            by_zone = np.array_split(self._scan.columns, ZONES)
+            columns = range(by_zone[zones[0]][0], by_zone[zones[-1]][-1] + 1)
             rows = self._covered(wrong.max(axis=1), ZONE_ROWS, BLOCK_ROWS)
             self._refuse(rows, Cause.IMPLAUSIBLE_SCAN, problem, exact=False, columns=columns)
 

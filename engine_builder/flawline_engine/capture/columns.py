@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.mask import Bools
 from flawline.scan import Pixels
-from flawline_engine.capture.rows import BLOCK_ROWS, LIT, SAMPLES, Rows, run_lengths
+from flawline_engine.capture.rows import BLOCK_ROWS, LIT, Rows, run_lengths
 
-KINDS = STUCK, BLACK, WHITE, BRIEFLY_STUCK = "stuck", "black", "white", "briefly stuck"
-"""Black and white columns can be background or glare that good scans have too, so each has a limit of its own."""
+KINDS = STUCK, BLACK, WHITE, BRIEFLY_STUCK, STILL = "stuck", "black", "saturated", "briefly stuck", "only noise"
+"""Black and saturated columns can be background or glare that good scans have too, so each has a limit of its own."""
 _STEP_ROWS, _COMPARED = 32, 12
 _FEWEST_SAMPLES = 3
 
@@ -44,13 +45,16 @@ def find_dead_columns(pixels: Pixels, judged: Bools) -> list[DeadColumns]:
     return found
 
 
-def find_briefly_stuck(rows: Rows, judged: Bools) -> list[DeadColumns]:
-    """The same for far fewer rows, among the sampled columns, so it takes a wider run."""
-    width, found = len(judged), []
-    stuck = rows.unchanging & judged[np.arange(1, 2 * SAMPLES, 2) * width // (2 * SAMPLES)]
-    for block in np.flatnonzero(np.count_nonzero(stuck, axis=1) >= _FEWEST_SAMPLES).tolist():
-        counts = run_lengths(stuck[block])
+def find_dead_samples(rows: Rows, columns: NDArray[np.intp], judged: Bools) -> list[DeadColumns]:
+    """Among the sampled `columns`: those that are stuck for far fewer rows, and those that have only sensor noise."""
+    # The last is for the whole scan.
+    dead, found = np.vstack([rows.unchanging, rows.still]) & judged[columns], []
+    for block in np.flatnonzero(np.count_nonzero(dead, axis=1) >= _FEWEST_SAMPLES).tolist():
+        counts = run_lengths(dead[block])
         if counts[first := int(counts.argmax())] >= _FEWEST_SAMPLES:
-            columns = range(first * width // SAMPLES, (first + counts[first]) * width // SAMPLES)
-            found.append(DeadColumns(BRIEFLY_STUCK, columns, range(block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS)))
+            across = range(columns[first], columns[first + counts[first] - 1] + 1)
+            if block + 1 < len(dead):
+                found.append(DeadColumns(BRIEFLY_STUCK, across, range(block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS)))
+            else:
+                found.append(DeadColumns(STILL, across, range(len(rows.level))))
     return found

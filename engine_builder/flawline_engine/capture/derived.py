@@ -18,7 +18,7 @@ _PATCH_LEEWAY: dict[Figure, Bounds] = {
     Figure.CONTRAST: (0.62, 1.6),
 }
 """Round the figures of one patch, which stands for its surface only roughly."""
-_PATCH_SPREAD = 3
+_PATCH_SPREAD = 5
 _SLOWEST_PACE, _BARE_CHANGE = 0.18, 0.3
 
 

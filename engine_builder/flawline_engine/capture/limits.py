@@ -18,11 +18,14 @@ _LEEWAY: dict[Region, dict[Figure, Bounds]] = {
     Region.SCAN: {
         Figure.FOCUS_ALONG: (0.45, 0.9),
         Figure.FOCUS_ACROSS: (0.4, 0.9),
+        Figure.CLEAR_FOCUS_ALONG: (0.55, None),
+        Figure.CLEAR_FOCUS_ACROSS: (0.55, None),
         Figure.COARSE_FOCUS_ALONG: (0.25, 0.6),
         Figure.COARSE_FOCUS_ACROSS: (0.22, 0.6),
         Figure.CONTRAST: (0.48, 0.7),
         Figure.ASPECT: (0.45, 0.45),
         Figure.GRAIN: (0.6, None),
+        Figure.NOISE: (None, 0.9),
     },
     Region.BANDS: {
         Figure.FOCUS_ALONG: (0.6, None),
@@ -44,6 +47,8 @@ _ONE_IN = 40
 _MOST_LOOKS, _LOOK_MARGIN, _LEAST_LOOK_FACTOR = 512, 3, 1.25
 _NOISE_GRAIN = -0.5
 """Sensor noise pulls the grain towards zero, so only a value well under that tells anything."""
+_HARMLESS_NOISE = 2.8
+"""In grey levels. So little is allowed however quiet the training scans were."""
 _SLOWEST, _CLEAR_PACE, _FASTEST_STALL = 0.4, 0.25, 0.6
 SPARE_ROWS, SPARE_COLUMNS = 2, 10
 
@@ -86,7 +91,7 @@ def learn_capture(scans: Sequence[Measured], doubted: int | None = None) -> Capt
             at = PLACE[figure]
             low = None if below is None else _lower_limit(lowest[:, at], usual[at] - below, passed_over, spreads)
             high = None if above is None else -_lower_limit(-highest[:, at], -usual[at] - above, passed_over, spreads)
-            texture[f"{region}.{figure}"] = _sound(figure, low), high
+            texture[f"{region}.{figure}"] = _telling(figure, low, high)
     shadows = np.array([scan.rows.shadows for scan in scans])
     middle = float(np.median(shadows))
     least_pace = sorted(float(scan.rows.pace.min()) for scan in scans)[doubted]
@@ -112,8 +117,8 @@ def learn_capture(scans: Sequence[Measured], doubted: int | None = None) -> Capt
 def _learn_looks(whole: Figures) -> Looks:
     """The leeways are widened until each good scan is well within those of another."""
     whole = whole[:: math.ceil(len(whole) / _MOST_LOOKS)]
-    # The grain's limit is not a distance from any scan's.
-    leeways = _LEEWAY[Region.SCAN] | {Figure.GRAIN: (None, None)}
+    # The limits of these two are not distances from any scan's.
+    leeways = _LEEWAY[Region.SCAN] | dict.fromkeys((Figure.GRAIN, Figure.NOISE), (None, None))
     below, above = zip(*(leeways.get(figure, (None, None)) for figure in Figure), strict=True)
     distances = np.array([look_distances(figures, whole, unbounded(below), unbounded(above)) for figures in whole])
     np.fill_diagonal(distances, np.inf)
@@ -131,8 +136,12 @@ def _lower_limit(lowest: Figures, at_most: float, passed_over: int, spreads: flo
     return round(float(min(at_most, trusted[0] - margin)), 3)
 
 
-def _sound(figure: Figure, low: float | None) -> float | None:
-    return min(low, _NOISE_GRAIN) if figure is Figure.GRAIN and low is not None else low
+def _telling(figure: Figure, low: float | None, high: float | None) -> Bounds:
+    if figure is Figure.GRAIN and low is not None:
+        return min(low, _NOISE_GRAIN), high
+    if figure is Figure.NOISE and high is not None:
+        return low, max(high, math.log(_HARMLESS_NOISE))
+    return low, high
 
 
 def focus_of(figures: Figures) -> tuple[float, float]:

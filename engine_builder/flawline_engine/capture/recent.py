@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flawline.mask import Bools
-from flawline.scan import Pixels
-from flawline_engine.capture.rows import Prints, Rows, sample_rows
+from flawline_engine.capture.rows import Prints
 
 REMEMBERED_ROWS = 2**18
 """At least this many: 78 scans of 3,335 rows."""
@@ -17,6 +16,8 @@ _BLOCK_ROWS = 2**16
 """Rows are sorted in blocks, so that adding a part sorts few of them and a search visits few blocks."""
 _BLOCKS = REMEMBERED_ROWS // _BLOCK_ROWS + 1
 _SIEVE_BITS = 22
+_TORN_ROWS = 2
+"""An earlier attempt may have been of a file whose last row was half written."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,6 @@ class Sender:
     id: str
     retry_key: str
     """The same when the same part is sent again. Empty if it cannot be."""
-
-    def remember(self, pixels: Pixels) -> None:
-        """For a part that got no verdict. Its rows are in the camera's buffers all the same."""
-        if len(pixels) > 1:
-            rows = Rows(sample_rows(pixels))
-            self.recent.add(self, rows.prints, rows.distinctive)
 
 
 @dataclass(frozen=True)
@@ -76,7 +71,7 @@ class RecentRows:
             self.file()
             stale, found = compared & self._find(prints), None
             if stale.any():
-                stale &= ~self._retried(sender, prints, first_row)
+                stale &= ~self._retried(sender, prints * compared, first_row)
             if stale.any():
                 first = prints[stale.argmax()]
                 found = Stale(stale, next((sent.id for sent in self._sent() if first in sent.prints), ""))
@@ -116,14 +111,16 @@ class RecentRows:
         return self._blocks[-1]
 
     def _retried(self, sender: Sender, prints: Prints, first_row: int) -> Bools:
-        """Rows that this same part had before, in the same place."""
+        """Rows that this same part had before, in the same place. A scan that is partly new is another capture."""
         same = np.zeros(len(prints), bool)
         for sent in self._sent():
             if sender.retry_key and sent.retry_key == sender.retry_key:
                 offset = sent.first_row - first_row
                 start, stop = max(offset, 0), min(offset + len(sent.prints), len(prints))
                 if start < stop:
-                    same[start:stop] |= prints[start:stop] == sent.prints[start - offset : stop - offset]
+                    now, before = prints[start:stop], sent.prints[start - offset : stop - offset]
+                    if np.count_nonzero((now != before) & (now > 0) & (before > 0)) <= _TORN_ROWS:
+                        same[start:stop] |= now == before
         return same
 
     def _sent(self) -> list[_Sent]:

@@ -17,6 +17,7 @@ BLOCK_ROWS, TRAVEL_ROWS, PACE_ROWS, ZONE_ROWS = 32, 128, 32, 512
 AVERAGED_ROWS = 8
 _FAR_ROWS = 24
 LIT, _WHITE = 16, 254
+_STILL_PACE = 0.12
 _LOST_LEVEL = 0.7
 """A row that has lost a third of its pixels is darker than this, beside a whole one."""
 _WEIGHTS = np.random.default_rng(0).integers(2**63, size=SAMPLES // 8, dtype=np.uint64) | np.uint64(1)
@@ -25,9 +26,17 @@ _LEAST_CHANGES = SAMPLES // 8
 """A row that differs from the one before in fewer samples is too bare to be told from another part's."""
 
 
-def sample_rows(pixels: Pixels, into: Pixels | None = None) -> Pixels:
-    """(rows, SAMPLES)"""
-    return np.asarray(cv2.resize(pixels, (SAMPLES, len(pixels)), into, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+def sample_rows(pixels: Pixels, columns: NDArray[np.intp] | None = None) -> Pixels:
+    """(rows, SAMPLES), evenly spread over these columns, or over all."""
+    if columns is not None:
+        if columns[-1] - columns[0] >= len(columns):
+            return pixels.take(sampled(columns), axis=1)
+        pixels = pixels[:, columns[0] : columns[-1] + 1]
+    return np.asarray(cv2.resize(pixels, (SAMPLES, len(pixels)), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+
+
+def sampled(columns: NDArray[np.intp]) -> NDArray[np.intp]:
+    return columns[np.arange(1, 2 * SAMPLES, 2) * len(columns) // (2 * SAMPLES)]
 
 
 class Rows:
@@ -56,11 +65,23 @@ class Rows:
 
         Averaging rows before they are compared takes out enough noise to tell from so few.
         """
-        sums = self._sums
-        apart = cv2.reduce(cv2.absdiff(sums[2:], sums[:-2]), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32F)[:, 0] / SAMPLES
+        apart = cv2.reduce(self._apart, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32F)[:, 0] / SAMPLES
         far = (apart[1:] + apart[:-1]) / 2 / np.sqrt(AVERAGED_ROWS)
-        neighbours = running_mean(self.change[1:], PACE_ROWS - 1)[::AVERAGED_ROWS]
-        return np.asarray(far / (neighbours + 1e-6) - 1, np.float64)
+        return np.asarray(far / (self.pace_change + 1e-6) - 1, np.float64)
+
+    @cached_property
+    def pace_change(self) -> Figures:
+        """The mean change in each of those runs."""
+        return running_mean(self.change[1:], PACE_ROWS - 1)[::AVERAGED_ROWS]
+
+    @cached_property
+    def still(self) -> Bools:
+        """(SAMPLES): the lit columns that change only by noise all along the scan, while the others move."""
+        far = _column_means(self._apart) / np.sqrt(AVERAGED_ROWS)
+        pace = far / (_column_means(self._block_changes) / BLOCK_ROWS + 1e-6) - 1
+        level, usual = _column_means(self._sums[::4]), float(np.sort(pace)[SAMPLES // 2])
+        is_lit = (level > level.mean() / 2) & (level < (_WHITE - 1) * AVERAGED_ROWS)
+        return np.asarray(is_lit & (pace < min(usual / 4, _STILL_PACE)) & (usual > 2 * _STILL_PACE), bool)
 
     @cached_property
     def shadows(self) -> float:
@@ -127,6 +148,10 @@ class Rows:
         return _block_sums(self._sample, AVERAGED_ROWS)
 
     @cached_property
+    def _apart(self) -> NDArray[np.uint16]:
+        return np.asarray(cv2.absdiff(self._sums[2:], self._sums[:-2]), np.uint16)
+
+    @cached_property
     def _block_changes(self) -> NDArray[np.uint16]:
         return _block_sums(self._steps, BLOCK_ROWS)
 
@@ -160,6 +185,10 @@ def run_lengths(values: NDArray[np.intp] | Bools) -> NDArray[np.intp]:
 
 def _row_means(values: Pixels) -> Figures:
     return np.asarray(cv2.reduce(values, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0] / SAMPLES, np.float64)
+
+
+def _column_means(values: NDArray[np.uint16]) -> Figures:
+    return np.asarray(cv2.reduce(values, 0, cv2.REDUCE_SUM, dtype=cv2.CV_32F)[0] / len(values), np.float64)
 
 
 def _block_sums(values: NDArray[np.uint8] | NDArray[np.uint16], rows: int) -> NDArray[np.uint16]:

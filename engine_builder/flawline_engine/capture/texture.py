@@ -1,6 +1,6 @@
 """How much fine and coarse detail a scan has, along and across, in a grid of small tiles.
 
-Every figure is the logarithm of a ratio, so the lamp's brightness cancels.
+Every figure is a logarithm. All but the noise are of ratios, so the lamp's brightness cancels.
 """
 
 from enum import StrEnum
@@ -15,6 +15,8 @@ from flawline_engine.capture.rows import Figures, running_mean
 TILE_PX = 32
 _BANDS, _WIDEST_PITCH_ROWS = 26, 128
 _FEWEST_ACROSS, _WIDEST_PITCH_PX = 8, 170
+_NOISE_LEFT = 0.1
+"""One tile tells its noise only roughly, so this share of a power is never taken out."""
 _ROUNDING_POWER = 0.15
 """About what rounding to whole grey levels adds, so that a flat tile has a figure too."""
 
@@ -28,6 +30,9 @@ class Figure(StrEnum):
     COARSE_FOCUS_ALONG = "coarse_focus_along"
     COARSE_FOCUS_ACROSS = "coarse_focus_across"
     """Waves of 9 to 16 px against those. Sensor noise hides a blur less here."""
+    CLEAR_FOCUS_ALONG = "clear_focus_along"
+    CLEAR_FOCUS_ACROSS = "clear_focus_across"
+    """The focus with the sensor's noise taken out, which would pass for detail."""
     CONTRAST = "contrast"
     """Waves of 9 to 32 px against the level."""
     DETAIL_ALONG = "detail_along"
@@ -37,6 +42,8 @@ class Figure(StrEnum):
     """Waves of 9 to 16 px along against those across."""
     GRAIN = "grain"
     """Waves of 2 to 4 px along against as fine a mix. Interpolating rows lowers it, and JPEG does not."""
+    NOISE = "noise"
+    """That mix alone, in grey levels. It is mostly the sensor's noise."""
 
 
 PLACE = {figure: place for place, figure in enumerate(Figure)}
@@ -96,7 +103,11 @@ def measure_tiles(tiles: Pixels) -> Figures:
     amplitudes = np.log(powers + _ROUNDING_POWER) / 2
     coarse_y, medium_y, fine_y, finest_y = amplitudes[_COARSE:, _SLOW]
     coarse_x, medium_x, fine_x = amplitudes[_SLOW, _COARSE:_FINEST]
+    fine = powers[[_FINE, _SLOW], [_SLOW, _FINE]]
+    clear_y, clear_x = np.log(np.maximum(fine - powers[_FINE, _FINEST], _NOISE_LEFT * fine) + _ROUNDING_POWER) / 2
     figures = {
+        Figure.CLEAR_FOCUS_ALONG: clear_y - coarse_y,
+        Figure.CLEAR_FOCUS_ACROSS: clear_x - coarse_x,
         Figure.FOCUS_ALONG: fine_y - coarse_y,
         Figure.FOCUS_ACROSS: fine_x - coarse_x,
         Figure.COARSE_FOCUS_ALONG: medium_y - coarse_y,
@@ -104,6 +115,7 @@ def measure_tiles(tiles: Pixels) -> Figures:
         Figure.CONTRAST: (coarse_y + medium_y + coarse_x + medium_x) / 4 - level,
         Figure.DETAIL_ALONG: fine_y - level,
         Figure.DETAIL_ACROSS: fine_x - level,
+        Figure.NOISE: amplitudes[_FINE, _FINEST],
         Figure.ASPECT: medium_y - medium_x,
         Figure.GRAIN: finest_y - amplitudes[_FINE, _FINEST],
     }

@@ -15,6 +15,7 @@ BLURRED = "blurred: check the focus, and that the lens is clean"
 _SMEARED_ALONG = "blurred or stretched along the motion: check for a slipping part, the exposure time and the focus"
 _SMEARED_ACROSS = "blurred across the motion: check the focus, and for vibration"
 _FOGGY = "low in contrast: check for fog, or for mist or dirt on the lens"
+NOISY = "far noisier than the training scans: check the camera's gain and the lamp, and that the right part is there"
 _FAINT = "short of detail: check the focus, and for dirt on the lens, glare or a slipping part"
 _FOREIGN = "unlike the training scans: check that a part is there, and that it is of this model's type"
 _LONG_ROWS = 1024
@@ -91,14 +92,16 @@ def _excess(figures: Figures, low: Figures, high: Figures) -> Figures:
 def _problem(figures: Figures, low: Figures, high: Figures) -> str:
     under = {figure for figure in Figure if figures[PLACE[figure]] < low[PLACE[figure]]}
     over = {figure for figure in Figure if figures[PLACE[figure]] > high[PLACE[figure]]}
-    along = under & {Figure.FOCUS_ALONG, Figure.COARSE_FOCUS_ALONG}
-    across = under & {Figure.FOCUS_ACROSS, Figure.COARSE_FOCUS_ACROSS}
+    along = under & {Figure.FOCUS_ALONG, Figure.CLEAR_FOCUS_ALONG, Figure.COARSE_FOCUS_ALONG}
+    across = under & {Figure.FOCUS_ACROSS, Figure.CLEAR_FOCUS_ACROSS, Figure.COARSE_FOCUS_ACROSS}
     # No fault of the camera raises the contrast.
     if Figure.CONTRAST in over:
         return _FOREIGN
     if along and across:
         return BLURRED
-    if over - {Figure.ASPECT} and Figure.CONTRAST not in under:
+    if Figure.NOISE in over and not (along or across or Figure.CONTRAST in under):
+        return NOISY
+    if over - {Figure.ASPECT, Figure.NOISE} and Figure.CONTRAST not in under:
         return _FOREIGN
     if along:
         return _SMEARED_ALONG
