@@ -17,6 +17,7 @@ from flawline.mask import Bools
 FORMAT_VERSION = 1
 MIN_SIDE_PX = 80
 """The graph's padding must stay smaller than the scan."""
+SIZE_MARGIN = 1.015
 
 Probability = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -42,7 +43,7 @@ class Extent:
     def around(cls, sizes: Sequence[int]) -> Self:
         """A margin of 1.5 % for a fixed camera, which widens as the sizes vary."""
         low, high = min(sizes), max(sizes)
-        margin = 1.015 * (high / low) ** 0.25
+        margin = SIZE_MARGIN * (high / low) ** 0.25
         return cls(max(MIN_SIDE_PX, int(low / margin)), statistics.median_low(sizes), int(high * margin))
 
     def admits(self, size: int) -> bool:

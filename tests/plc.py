@@ -1,17 +1,11 @@
-"""A PLC's side of the handshake, and a camera that never gives the same pixels twice."""
+"""A PLC's side of the handshake."""
 
-import numpy as np
 from pymodbus.client import ModbusTcpClient
 
 from flawline_client.gateway.handshake import Control, Status
 from scenes import eventually
 
 VERDICTS = Status.PASS | Status.FAIL | Status.FAULT
-_noise = np.random.default_rng(5)
-
-
-def fresh(scan):
-    return scan ^ _noise.integers(0, 2, scan.shape, np.uint8)
 
 
 class Plc:

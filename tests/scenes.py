@@ -5,6 +5,8 @@ import time
 import cv2
 import numpy as np
 
+_noise = np.random.default_rng(5)
+
 
 def with_blot(scan, y, x, length=30, wraps=True, contrast=0.6):
     """A dark disc round (y, x). Returns the scan and the disc."""
@@ -14,11 +16,9 @@ def with_blot(scan, y, x, length=30, wraps=True, contrast=0.6):
     return (scan * (1 - contrast * cv2.GaussianBlur(disc.astype(np.float32), (0, 0), 0.6))).astype(np.uint8), disc
 
 
-def retaken(scan):
+def fresh(scan):
     """The same surface in a new capture, which never has an earlier one's rows."""
-    # Unseeded, because a server that tests share remembers what all of them sent.
-    noise = np.random.default_rng().integers(0, 2, scan.shape, np.uint8)
-    return cv2.add(scan, noise)
+    return scan ^ _noise.integers(0, 2, scan.shape, np.uint8)
 
 
 def strips_of(scan, height):

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from flawline.allocator import keep_freed_memory
-from flawline.errors import PartError
 from flawline.images import find_images, read_scan
 from flawline.metadata import Geometry
 from flawline.scan import Pixels, to_grey
@@ -19,10 +18,10 @@ from flawline.synth.parts import Split, make_part
 from flawline_bench.spoiling import FAULTS, dimmed, noisy
 from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.derived import limits_of
+from flawline_engine.capture.limits import learn_limits
 from flawline_engine.capture.recent import RecentRows, Sender
 from flawline_engine.capture.survey import measure
 from flawline_engine.model import DEMO, Model
-from flawline_training.calibration import learn_limits
 from flawline_training.dataset import geometry_of, good_scans
 from flawline_training.options import Options
 from flawline_training.outliers import usable_for_training
@@ -43,16 +42,10 @@ class Surface:
         scans = usable_for_training(good_scans(dataset), Options())
         geometry = geometry_of(scans, Options())
         good = [to_grey(read_scan(path)) for path in find_images(dataset / "test" / "good")]
-        return cls(geometry, Limits(*learn_limits(scans, geometry)), good)
+        return cls(geometry, Limits(*learn_limits((scan.pixels for scan in scans), geometry)), good)
 
     def refuses(self, scan: Pixels, sender: Sender | None = None) -> bool:
-        checks = Checks(measure(scan, self.geometry), self.limits, sender)
-        try:
-            checks.before_verdict()
-            checks.before_ok()
-        except PartError:
-            return True
-        return False
+        return bool(Checks(measure(scan, self.geometry), self.limits, sender).refusal())
 
 
 def main(data: Path) -> None:

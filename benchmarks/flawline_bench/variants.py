@@ -10,8 +10,7 @@ from flawline.metadata import Calibration, Extent, Geometry, Metadata
 from flawline.scan import Pixels
 from flawline_bench.reference import reference_network
 from flawline_engine.backends import Backend
-from flawline_engine.capture.limits import learn_capture, learn_exposure
-from flawline_engine.capture.survey import measure
+from flawline_engine.capture.limits import learn_limits
 from flawline_engine.engine import open_engine
 from flawline_engine.graph import Processing, assemble, network_of, specialise
 from flawline_engine.model import DEMO, Model
@@ -21,8 +20,7 @@ from flawline_engine.self_test import known_scan, unpack_mask
 def write_resized_demo(path: Path, scan: Pixels) -> Path:
     demo = Model.load(DEMO)
     geometry = Geometry(Extent.around([scan.shape[1]]), Extent.around([len(scan)]))
-    measured = [measure(scan, geometry)]
-    exposure, capture = learn_exposure(measured), learn_capture(measured)
+    exposure, capture = learn_limits([scan], geometry)
     metadata = replace(demo.metadata, geometry=geometry, exposure=exposure, capture=capture)
     return _write(path, network_of(demo.proto), metadata)
 

@@ -112,7 +112,7 @@ class Inspection:
         self._timings_ms = dict.fromkeys(("check", "engine", "defects"), 0.0)
         self._error: PartError | None = None
         self._working = threading.Lock()
-        self._finished = False
+        self._finished = self._is_remembered = False
 
     def is_due(self, pixels: Pixels) -> bool:
         """Whether a tile has arrived for `advance`."""
@@ -143,7 +143,7 @@ class Inspection:
                 self._info.geometry.check(*pixels.shape)
                 with self._timing("check"):
                     checks = Checks(self._survey.finish(pixels), self._inspector.limits, self._sender)
-                    focus = checks.focus()
+                    self._is_remembered, focus = True, checks.focus()
                     checks.before_verdict()
                 with self._timing("engine"):
                     outputs = self._inspector.segmenter.finish(pixels, self._threshold, self._sweep)
@@ -153,7 +153,7 @@ class Inspection:
 
     def abandon(self, pixels: Pixels) -> None:
         """For a part that got no verdict. Its rows are in the camera's buffers all the same. This never waits."""
-        if self._sender and len(pixels) > 1:
+        if self._sender and not self._is_remembered and len(pixels) > 1:
             rows = Rows(self._survey.sample(pixels))
             self._sender.recent.add(self._sender, rows.prints, rows.distinctive)
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flawline.errors import PartError
 from flawline.images import find_images, read_scan
 from flawline.metadata import Band
 from flawline.scan import to_grey
@@ -38,13 +37,7 @@ def as_jpeg(scan, quality):
 
 
 def refusal(scan, geometry, limits):
-    checks = Checks(measure(scan, geometry), limits)
-    try:
-        checks.before_verdict()
-        checks.before_ok()
-    except PartError as error:
-        return str(error)
-    return None
+    return Checks(measure(scan, geometry), limits).refusal()
 
 
 FAULTS = {

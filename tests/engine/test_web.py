@@ -9,7 +9,7 @@ from flawline.scan import PixelFormat, Strip
 from flawline_bench import spoiling
 from flawline_engine.inspector import Inspector
 from flawline_engine.web import Web
-from scenes import retaken, strips_of, with_blot
+from scenes import fresh, strips_of, with_blot
 
 
 def sections_of(inspector, blocks, **options):
@@ -22,7 +22,7 @@ def sections_of(inspector, blocks, **options):
 
 @pytest.mark.parametrize("height", [50, 256, 10_005])
 def test_each_defect_is_reported_once_at_its_line_and_sections_leave_no_gap(inspector, good, height):
-    places, pixels = [20, 256, 1536, 3335, 7000, 9990], np.vstack([good, retaken(good[::-1]), retaken(good)])
+    places, pixels = [20, 256, 1536, 3335, 7000, 9990], np.vstack([good, fresh(good[::-1]), fresh(good)])
     for y in places:
         pixels = with_blot(pixels, y, 600, wraps=False)[0]
     sections = list(sections_of(inspector, strips_of(pixels, height)))

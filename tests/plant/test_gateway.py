@@ -12,8 +12,8 @@ from flawline.images import find_images, write_image
 from flawline_bench.interfaces import running_gateway
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
-from plc import Plc, fresh
-from scenes import eventually, strips_of
+from plc import Plc
+from scenes import eventually, fresh, strips_of
 
 WINDOW = "--window-ms", 1500, "--timeout-ms", 4000, "--settle-ms", 500
 

@@ -15,8 +15,8 @@ from flawline.images import find_images
 from flawline_client.gateway import Gateway, Timing, watch_folder
 from flawline_client.gateway.handshake import Fault, Status
 from flawline_client.gateway.listing import Listing
-from plc import Plc, fresh
-from scenes import eventually
+from plc import Plc
+from scenes import eventually, fresh
 
 WINDOW_S = 1.5
 

@@ -18,8 +18,8 @@ from flawline_bench.interfaces import running_gateway
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
 from flawline_server.journal import Journal, Query
-from plc import Plc, fresh
-from scenes import eventually
+from plc import Plc
+from scenes import eventually, fresh
 
 TIMING = Timing(0, 700, 30_000, 300)
 

@@ -12,8 +12,7 @@ import pytest
 from flawline.images import find_images, read_scan
 from flawline_client import Client
 from flawline_server.journal import DATABASE, Journal, Query
-from plc import fresh
-from scenes import eventually
+from scenes import eventually, fresh
 
 HOSTILE = '=cmd|"/c calc"!A1\n../../é\x1b[2J\''
 

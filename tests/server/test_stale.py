@@ -10,7 +10,7 @@ from flawline_bench.spoiling import changed
 from flawline_client import Client
 from flawline_engine.capture.recent import REMEMBERED_ROWS, RecentRows, Sender
 from messages import Stream, strips
-from scenes import retaken, strips_of
+from scenes import fresh, strips_of
 
 
 @pytest.fixture
@@ -38,15 +38,15 @@ def test_a_frame_sent_again_under_a_new_id_is_stale_and_a_retry_is_not(line, goo
     ],
 )
 def test_rows_from_anywhere_in_the_ring_of_buffers_are_stale(line, good, rows, taken, words):
-    ring = [retaken(good) for _ in range(4)]
+    ring = [fresh(good) for _ in range(4)]
     assert [line.inspect(scan, f"part {number}").verdict for number, scan in enumerate(ring)] == ["OK"] * 4
-    result = line.inspect(changed(retaken(good), rows, ring[1][taken]), "next")
+    result = line.inspect(changed(fresh(good), rows, ring[1][taken]), "next")
     assert result.cause == "stale_scan"
     assert f"{words}: part 'part 1'" in result.error
 
 
 def test_a_scan_that_is_partly_new_is_no_retry(line, good):
-    partly_new = changed(good, np.s_[:60], retaken(good[:60]))
+    partly_new = changed(good, np.s_[:60], fresh(good[:60]))
     assert [outcome(line.inspect(scan, "1")) for scan in (good, partly_new, partly_new)] == ["OK", *["stale_scan"] * 2]
 
 
@@ -56,11 +56,11 @@ def test_only_an_ok_is_overruled(line, cracked):
 
 def test_a_part_that_got_no_verdict_leaves_its_rows_behind_too(line, good):
     assert line.inspect(good[:1000], "short").cause == "scan_size"
-    assert line.inspect(changed(retaken(good), np.s_[:1000], good[:1000]), "next").cause == "stale_scan"
+    assert line.inspect(changed(fresh(good), np.s_[:1000], good[:1000]), "next").cause == "stale_scan"
 
 
 def test_lines_are_apart_and_parts_with_no_line_are_one_line_on_any_connection(server, line, good):
-    scan, outcomes = retaken(good), []
+    scan, outcomes = fresh(good), []
     for part_id in ("first", "second"):
         with Client(server.address, timeout_s=60) as client:
             outcomes.append(outcome(client.inspect(scan, part_id)))
@@ -68,7 +68,7 @@ def test_lines_are_apart_and_parts_with_no_line_are_one_line_on_any_connection(s
 
 
 def test_a_try_out_a_replay_and_files_are_not_stale(server, flawline, good, tmp_path):
-    scan = retaken(good)
+    scan = fresh(good)
     with Client(server.address, timeout_s=60) as plain, Client(server.address, timeout_s=60, replay=True) as replay:
         results = [plain.inspect(scan, "first"), plain.inspect(scan), plain.inspect(scan), replay.inspect(scan, "B")]
     with Stream(server.address) as stream:
@@ -90,7 +90,7 @@ def test_a_line_that_does_not_number_its_parts_cannot_pass_one_frame_twice(serve
 @pytest.mark.parametrize("web_id", ["coil", ""])
 def test_a_web_that_repeats_a_strip_passes_it_once(server, good, web_id):
     with Client(server.address, timeout_s=60) as client:
-        sections = list(client.inspect_web([retaken(good[:1024])] * 5, web_id))
+        sections = list(client.inspect_web([fresh(good[:1024])] * 5, web_id))
     assert sum(section.lines for section in sections) == 5 * 1024
     assert sections[0].result.verdict == "OK"
     # The network can take a seam for a defect.

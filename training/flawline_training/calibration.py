@@ -8,11 +8,10 @@ import numpy as np
 from scipy import special, stats
 
 from flawline.errors import FlawlineError
-from flawline.metadata import Calibration, Capture, Exposure, Geometry, KnownAnswer, Metadata
+from flawline.metadata import Calibration, KnownAnswer, Metadata
 from flawline_engine.capture.checks import Limits
 from flawline_engine.capture.derived import tightened
-from flawline_engine.capture.limits import learn_capture, learn_exposure
-from flawline_engine.capture.survey import measure
+from flawline_engine.capture.limits import learn_limits
 from flawline_engine.inspector import Inspector
 from flawline_engine.model import Model
 from flawline_engine.self_test import SCORE_TOLERANCE
@@ -35,11 +34,6 @@ def score_scans(model: Model, scans: Sequence[Scan]) -> list[float]:
     threshold = 0.999999
     with Inspector.open(model, threshold=threshold) as inspector:
         return [inspector.segmenter.finish(scan.pixels, threshold).checked(threshold).score for scan in scans]
-
-
-def learn_limits(scans: Sequence[Scan], geometry: Geometry) -> tuple[Exposure, Capture]:
-    measured = [measure(scan.pixels, geometry) for scan in scans]
-    return learn_exposure(measured), learn_capture(measured)
 
 
 def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer) -> Calibration:
@@ -124,7 +118,7 @@ def _with_limits(metadata: Metadata, scans: Sequence[Scan]) -> tuple[Metadata, l
     if metadata.capture:
         return metadata, within(Limits(metadata.exposure, metadata.capture), scans, geometry)
     scans = without_bad_captures(scans, geometry)
-    exposure, capture = learn_limits(scans, geometry)
+    exposure, capture = learn_limits((scan.pixels for scan in scans), geometry)
     _log.info("Adding the checks of focus, contrast and texture, from %d scans", len(scans))
     # The old exposure was learnt from the ignored columns too, which are no longer looked at.
     if not any(band.axis == "x" for band in geometry.ignored):

@@ -1,12 +1,12 @@
 """Finding the files among good scans that would switch a check off, if its limits had to admit them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from flawline.errors import FlawlineError, PartError
-from flawline.metadata import Geometry
+from flawline.metadata import SIZE_MARGIN, Geometry
 from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.limits import learn_capture, learn_exposure
 from flawline_engine.capture.rows import sample_rows
@@ -14,9 +14,8 @@ from flawline_engine.capture.survey import Measured, measure
 from flawline_training.dataset import Scan, geometry_of
 from flawline_training.options import Options
 
-Check = Callable[[Checks], None]
 _MOST_MASK_LEVELS, _MASK_SHARE = 4, 0.95
-_SIZE_MARGIN, _SIZE_SPREADS = 1.015, 3
+_SIZE_SPREADS = 3
 _log = logging.getLogger(__name__)
 
 
@@ -30,7 +29,7 @@ def _without_odd_sizes(scans: Sequence[Scan]) -> list[Scan]:
     sizes = np.log([scan.pixels.shape for scan in scans])
     # Quartiles that are sizes of scans, so that an odd one among few has no say in them.
     first, third = np.percentile(sizes, 25, 0, method="higher"), np.percentile(sizes, 75, 0, method="lower")
-    margin = np.log(_SIZE_MARGIN) + _SIZE_SPREADS * np.abs(third - first)
+    margin = np.log(SIZE_MARGIN) + _SIZE_SPREADS * np.abs(third - first)
     usual = ((sizes >= first - margin) & (sizes <= third + margin)).all(axis=1)
     lines, width = np.exp(np.median(sizes, axis=0)).round().astype(int)
     faults = [
@@ -54,13 +53,13 @@ def without_blanks(scans: Sequence[Scan]) -> list[Scan]:
 def without_bad_captures(scans: Sequence[Scan], geometry: Geometry) -> list[Scan]:
     """Up to a third may be dark, stalled or the like. Up to a fifth of the rest may be blurred, foggy or foreign."""
     measured = [measure(scan.pixels, geometry) for scan in scans]
-    faults = _faults_among(measured, Checks.before_verdict, doubted=len(scans) // 3)
+    faults = _faults_among(measured, len(scans) // 3, of_an_ok=False)
     scans, measured = _leave_out(scans, faults), [m for m, fault in zip(measured, faults, strict=True) if not fault]
     doubted = len(scans) // 5
-    faults = _faults_among(measured, _all_checks, doubted)
+    faults = _faults_among(measured, doubted)
     # So many are no accidents: the surface comes in several looks, and only rarer ones are to be doubted.
     while doubted > 1 and sum(map(bool, faults)) > len(scans) // 4:
-        faults = _faults_among(measured, _all_checks, doubted := doubted // 2)
+        faults = _faults_among(measured, doubted := doubted // 2)
     return _leave_out(scans, faults)
 
 
@@ -77,16 +76,18 @@ def of_admitted_sizes(scans: Sequence[Scan], geometry: Geometry) -> list[Scan]:
 
 def within(limits: Limits, scans: Sequence[Scan], geometry: Geometry) -> list[Scan]:
     """Those that a model with these limits would not refuse."""
-    return _leave_out(scans, [_fault(measure(scan.pixels, geometry), limits, _all_checks) for scan in scans])
+    return _leave_out(scans, [Checks(measure(scan.pixels, geometry), limits).refusal() for scan in scans])
 
 
-def _faults_among(scans: Sequence[Measured], check: Check, doubted: int) -> list[str | None]:
+def _faults_among(scans: Sequence[Measured], doubted: int, *, of_an_ok: bool = True) -> list[str | None]:
     """Start from limits in which the most extreme scans have no say, and widen them by each scan that they admit."""
     faults: list[str | None] = ["it is unlike the other scans"] * len(scans)
     limits = _limits(scans, doubted)
     while True:
         before = faults.count(None)
-        faults = [fault and _fault(scan, limits, check) for scan, fault in zip(scans, faults, strict=True)]
+        faults = [
+            fault and Checks(scan, limits).refusal(of_an_ok=of_an_ok) for scan, fault in zip(scans, faults, strict=True)
+        ]
         if faults.count(None) in (before, len(scans)):
             return faults
         admitted = [scan for scan, fault in zip(scans, faults, strict=True) if not fault]
@@ -96,19 +97,6 @@ def _faults_among(scans: Sequence[Measured], check: Check, doubted: int) -> list
 def _limits(scans: Sequence[Measured], doubted: int) -> Limits:
     """A served model leaves the light a wide margin, which a scan that is admitted would widen further."""
     return Limits(learn_exposure(scans, doubted), learn_capture(scans, doubted), dimmest=0.6, brightest=1.6)
-
-
-def _all_checks(checks: Checks) -> None:
-    checks.before_verdict()
-    checks.before_ok()
-
-
-def _fault(scan: Measured, limits: Limits, check: Check) -> str | None:
-    try:
-        check(Checks(scan, limits))
-    except PartError as error:
-        return str(error)
-    return None
 
 
 def _leave_out(scans: Sequence[Scan], faults: Sequence[str | None]) -> list[Scan]:

@@ -12,11 +12,12 @@ from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.metadata import Calibration, Geometry, Metadata
 from flawline.scan import fingerprint
+from flawline_engine.capture.limits import learn_limits
 from flawline_engine.graph import BORDER_PX, MULTIPLE_PX, Processing
 from flawline_engine.model import Model
 from flawline_engine.self_test import known_scan
 from flawline_training import lean_recipe, paper_recipe
-from flawline_training.calibration import MIN_SCANS, calibrate, learn_limits, score_scans
+from flawline_training.calibration import MIN_SCANS, calibrate, score_scans
 from flawline_training.dataset import Scan, geometry_of
 from flawline_training.export import check_parity, export, restore
 from flawline_training.holdout import hold_out
@@ -61,7 +62,7 @@ def train(
     torch.manual_seed(options.seed)
     rng = np.random.default_rng(options.seed)
     geometry = geometry_of(scans, options)
-    exposure, capture = learn_limits(scans, geometry)
+    exposure, capture = learn_limits((scan.pixels for scan in scans), geometry)
     processing = _processing(options, geometry)
     seen = set(start.metadata.trained_on if start else ()).union(*{labelled.sources for labelled in defective})
     learnt, held_out = hold_out(rng, scans, seen)

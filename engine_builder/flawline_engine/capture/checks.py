@@ -115,6 +115,16 @@ class Checks:
         bare = change < _FLATTEST * np.array(exposure.zone_changes) - _BARE_CHANGE
         self._refuse_zones(bare, "without texture: check for glare or a covered lens")
 
+    def refusal(self, *, of_an_ok: bool = True) -> str | None:
+        """Why the scan is refused, for a caller that runs no network. Otherwise None."""
+        try:
+            self.before_verdict()
+            if of_an_ok:
+                self.before_ok()
+        except PartError as error:
+            return str(error)
+        return None
+
     def _refuse(
         self, rows: Bools, cause: Cause, problem: str, *, exact: bool = True, columns: range | None = None
     ) -> None:

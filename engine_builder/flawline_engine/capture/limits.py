@@ -1,14 +1,15 @@
 """Learning from good scans what a usable one may measure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from flawline.metadata import Capture, Exposure, Looks
+from flawline.metadata import Capture, Exposure, Geometry, Looks
+from flawline.scan import Pixels
 from flawline_engine.capture.columns import KINDS
 from flawline_engine.capture.rows import BLOCK_ROWS, Figures, run_lengths, running_mean
-from flawline_engine.capture.survey import Measured
+from flawline_engine.capture.survey import Measured, measure
 from flawline_engine.capture.texture import PLACE, Figure, Region
 from flawline_engine.capture.texture_faults import look_distances, unbounded
 
@@ -51,6 +52,12 @@ _HARMLESS_NOISE = 2.8
 """In grey levels. So little is allowed however quiet the training scans were."""
 _SLOWEST, _CLEAR_PACE, _FASTEST_STALL = 0.4, 0.25, 0.6
 SPARE_ROWS, SPARE_COLUMNS = 2, 10
+
+
+def learn_limits(scans: Iterable[Pixels], geometry: Geometry) -> tuple[Exposure, Capture]:
+    """A model's own, from scans that are sound."""
+    measured = [measure(scan, geometry) for scan in scans]
+    return learn_exposure(measured), learn_capture(measured)
 
 
 def learn_exposure(scans: Sequence[Measured], doubted: int = 0) -> Exposure:
