@@ -13,7 +13,7 @@ stubs_into = $(PROTOC) --python_out=$(1) --mypy_out=quiet:$(1) $(wildcard proto/
 .PHONY: demo test test-gpu bench bench-wide bench-triton soak capture accuracy classifiers lint stubs demo-model demo-kinds constraints
 
 demo: $(DEMO_VENV)/.installed
-	$(DEMO_VENV)/bin/python -m flawline_bench.demo build/demo
+	$(DEMO_VENV)/bin/python -m flawline_demo build/demo
 
 test: $(VENV)/.installed
 	$(BIN)/pytest $(ARGS)
@@ -25,7 +25,7 @@ bench: $(VENV)/.installed
 	$(BIN)/flawline bench --variants --lines-s 20 $(ARGS)
 
 bench-wide: $(VENV)/.installed
-	$(BIN)/python -m flawline_bench.wide
+	$(BIN)/python -m flawline_bench.commands
 
 bench-triton: .venv-triton/.installed
 	$(MAKE) bench ARGS='--triton ".venv-triton/bin/python benchmarks/peers/triton_server.py" $(ARGS)'

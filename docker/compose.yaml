@@ -20,7 +20,7 @@ services:
 
   line:
     <<: *image
-    entrypoint: [python, -m, flawline_bench.line, "server:50051", demo-line]
+    entrypoint: [python, -m, flawline_demo.line, "server:50051", demo-line]
     healthcheck: { disable: true }
     init: true
     depends_on:

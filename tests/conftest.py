@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from flawline.synth.parts import Split, make_part
-from flawline_bench.process import FLAWLINE, running_server
 from flawline_bench.variants import write_random_paper
 from flawline_client import Client
 from flawline_engine.backends import Backend
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.inspector import Inspector
+from flawline_engine.inspection.second_stage import cut_windows
 from flawline_engine.model import Model
-from flawline_engine.second_stage import cut_windows
+from flawline_launcher.processes import FLAWLINE, running_server
+from flawline_synth.parts import Split, make_part
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -24,9 +24,9 @@ from flawline.errors import FlawlineError
 from flawline.images import find_images, read_scan
 from flawline_bench.hardware import describe_machine
 from flawline_bench.item_split import split_defects
-from flawline_bench.process import FLAWLINE
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
+from flawline_launcher.processes import FLAWLINE
 
 REAL = {"kolektor": (640, 256), "magnetic-tile": (256, 256)}
 """With the height and width to which PatchCore shrinks each."""

@@ -10,21 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
-from flawline.allocator import keep_freed_memory
 from flawline.images import find_images, read_scan
 from flawline.metadata import Geometry
 from flawline.scan import Pixels, to_grey
-from flawline.synth.parts import Split, make_part
-from flawline_bench.spoiling import FAULTS, dimmed, noisy
+from flawline_engine.allocator import keep_freed_memory
 from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.derived import limits_of
 from flawline_engine.capture.limits import learn_limits
+from flawline_engine.capture.measuring import measure
 from flawline_engine.capture.recent import RecentRows, Sender
-from flawline_engine.capture.survey import measure
 from flawline_engine.model import DEMO, Model
-from flawline_training.dataset import geometry_of, good_scans
-from flawline_training.options import Options
-from flawline_training.outliers import usable_for_training
+from flawline_synth.capture_faults import FAULTS, dimmed, noisy
+from flawline_synth.parts import Split, make_part
+from flawline_training.data.dataset import geometry_of, good_scans
+from flawline_training.segmenters.options import SegmenterOptions
+from flawline_training.segmenters.outliers import usable_for_training
 
 SURFACES = "kolektor", "magnetic-tile", "rail", "screw", "plate", "fabric"
 _SYNTHETIC_SCANS, _TIMED = 40, 200
@@ -39,8 +39,8 @@ class Surface:
 
     @classmethod
     def learn(cls, dataset: Path) -> "Surface":
-        scans = usable_for_training(good_scans(dataset), Options())
-        geometry = geometry_of(scans, Options())
+        scans = usable_for_training(good_scans(dataset), SegmenterOptions())
+        geometry = geometry_of(scans, SegmenterOptions())
         good = [to_grey(read_scan(path)) for path in find_images(dataset / "test" / "good")]
         return cls(geometry, Limits(*learn_limits((scan.pixels for scan in scans), geometry)), good)
 

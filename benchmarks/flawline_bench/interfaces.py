@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -13,16 +12,15 @@ from pathlib import Path
 import numpy as np
 from pymodbus.client import ModbusTcpClient
 
-from flawline.address import Address
 from flawline.errors import FlawlineError
 from flawline.images import read_scan, write_image
 from flawline.oip.v2 import messages_pb2 as oip
 from flawline.scan import CYCLE_S, Pixels
-from flawline_bench.process import FLAWLINE, fetch
 from flawline_client.connection import Connection
 from flawline_client.gateway.handshake import Control, Status
 from flawline_client.gateway.modbus import STATUS_ADDRESS
-from flawline_server.open_inference import SERVICE
+from flawline_launcher.processes import fetch, running_gateway
+from flawline_server.rpc.open_inference import SERVICE
 
 _PATIENCE_S = 30
 _WINDOW_MS, _FILE_AT_MS = 100, 85
@@ -45,19 +43,6 @@ def time_open_inference(connection: Connection, model: str, scans: Sequence[Pixe
         if "error" in response.parameters:
             raise FlawlineError(f"a part could not be inspected: {response.parameters['error'].string_param}")
     return statistics.median(times_ms)
-
-
-@contextmanager
-def running_gateway(folder: Path, server: str, *arguments: object) -> Iterator[Address]:
-    command = [*FLAWLINE, "gateway", str(folder), "--server", server, "--listen", "127.0.0.1:0", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout
-            if not (ready := process.stdout.readline()):
-                raise FlawlineError("the gateway did not start")
-            yield Address.parse(ready.split()[-1])
-        finally:
-            process.terminate()
 
 
 def time_gateway(server: str, scans: Sequence[Pixels], parts: int, folder: Path) -> tuple[float, float]:

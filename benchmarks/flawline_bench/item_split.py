@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flawline.classification import GOOD
-from flawline_training.layout import cases
+from flawline_training.data.layout import cases
 
 _SAME_TILE = 600
 """The exposures of one magnetic tile have file numbers closer than this."""

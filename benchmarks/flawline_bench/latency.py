@@ -1,25 +1,19 @@
 """Timing parts at the client."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from flawline import wire
-from flawline.errors import FlawlineError
-from flawline.result import Result
-from flawline.scan import CYCLE_S, TARGET_S, Pixels, Strip, format_of
+from flawline.scan import TARGET_S, Pixels, Strip, format_of
 from flawline.v1 import inspection_pb2 as pb
-from flawline_client import Client
 from flawline_client.connection import Connection
+from flawline_launcher.sending import Timed, sleep_until, stop_clock
 
 STAGES = "receive", "queue", "check", "engine", "defects"
-STRIP_LINES = 128
 _WARM_UP_PARTS = 3
-
-Timed = tuple[Result, float]
-"""A result, and the ms from holding the last line to holding the verdict and the mask as an array."""
 
 
 @dataclass(frozen=True)
@@ -47,28 +41,11 @@ class Run:
         return cls(name, p50, p95, p99, highest, len(timed) / seconds, late, stages, outside, latencies_ms)
 
 
-def send_whole(client: Client, pixels: Pixels, part_id: str | None = None) -> Timed:
-    started = time.perf_counter()
-    return _stopped(started, client.inspect(pixels, part_id))
-
-
 def send_unary(connection: Connection, model: str, deadline_ms: int, pixels: Pixels) -> Timed:
     call = connection.channel.unary_unary(f"/{wire.SERVICE}/Inspect", bytes, pb.InspectResponse.FromString)
     started, header = time.perf_counter(), pb.Strip(model=model, deadline_ms=deadline_ms)
     response = call(wire.encode_request(header, Strip(0, format_of(pixels), pixels)), timeout=60)
-    return _stopped(started, wire.decode_result(response.result))
-
-
-def send_at_camera_pace(client: Client, pixels: Pixels, part_id: str | None = None) -> Timed:
-    """The scan takes most of a cycle, and the clock starts when its last line is due."""
-    began, scan_s = time.perf_counter(), 0.96 * CYCLE_S
-
-    def camera() -> Iterator[Pixels]:
-        for top in range(0, len(pixels), STRIP_LINES):
-            _sleep_until(began + scan_s * min(1, (top + STRIP_LINES) / len(pixels)))
-            yield pixels[top : top + STRIP_LINES]
-
-    return _stopped(began + scan_s, client.inspect_strips(camera(), part_id))
+    return stop_clock(started, wire.decode_result(response.result))
 
 
 def feed(
@@ -79,20 +56,10 @@ def feed(
         send(scans[0])
     timed, started = [], time.perf_counter()
     for index in range(parts):
-        _sleep_until(started + index * cycle_s)
+        sleep_until(started + index * cycle_s)
         result, latency_ms = send(scans[index % len(scans)])
         # A mask as an array is as large as its scan.
         del result.__dict__["mask"]
         timed.append((result, latency_ms))
         tick()
     return timed, max(time.perf_counter() - started, parts * cycle_s)
-
-
-def _stopped(started: float, result: Result) -> Timed:
-    if result.mask is None:
-        raise FlawlineError(f"a part could not be inspected: {result.error}")
-    return result, 1000 * (time.perf_counter() - started)
-
-
-def _sleep_until(moment: float) -> None:
-    time.sleep(max(0, moment - time.perf_counter()))

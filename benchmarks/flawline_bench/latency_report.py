@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from flawline import pages, report
 from flawline_bench.suite import Measured
 from flawline_bench.targets import target_table
+from flawline_reports import embedding, pages
 
 
 def conditions(measured: Measured) -> list[str]:
@@ -59,8 +59,8 @@ def render(measured: Measured) -> bytes:
         latency_table=latency_table(measured),
         target_table=target_table(measured),
         stage_table=stage_table(measured),
-        latency_plot=report.figure_uri(_latency_plot(measured)),
-        stage_plot=report.figure_uri(_stage_plot(measured)),
+        latency_plot=embedding.figure_uri(_latency_plot(measured)),
+        stage_plot=embedding.figure_uri(_stage_plot(measured)),
     )
 
 

@@ -11,8 +11,8 @@ import onnx
 from onnx import TensorProto, helper
 
 from flawline.scan import Pixels
-from flawline_engine.builder import GraphBuilder, floats, ints
-from flawline_engine.graph import PIXELS, THRESHOLD, Processing, assemble, specialise
+from flawline_engine.graph.builder import GraphBuilder, floats, ints
+from flawline_engine.graph.segmenter import PIXELS, THRESHOLD, Processing, assemble, specialise
 
 _RUNS = 7
 

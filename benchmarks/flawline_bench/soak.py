@@ -23,15 +23,15 @@ from flawline.atomic import write_atomically
 from flawline.errors import Cause
 from flawline.result import Result, Verdict
 from flawline.scan import CYCLE_S, PixelFormat, Pixels, Strip
-from flawline.synth.parts import Split, make_part
 from flawline.v1 import inspection_pb2 as pb
-from flawline_bench.process import RunningServer, running_server
-from flawline_bench.spoiling import FAULTS, changed
 from flawline_client import Client
 from flawline_client.connection import Connection
 from flawline_engine.model import DEMO, Model
-from flawline_server.journal import Journal, Query
-from flawline_server.journal_database import DATABASE
+from flawline_launcher.processes import RunningServer, running_server
+from flawline_server.journal.database import DATABASE
+from flawline_server.journal.store import Journal, Query
+from flawline_synth.capture_faults import FAULTS, changed
+from flawline_synth.parts import Split, make_part
 
 _SCANS = 12
 _ODDS = {

@@ -18,26 +18,27 @@ from pathlib import Path
 
 import numpy as np
 
-from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.images import find_images, read_scan
 from flawline.result import ModelInfo
 from flawline.scan import CYCLE_S, TARGET_S, Pixels, to_grey, to_rgb
-from flawline.synth import surface
-from flawline.synth.parts import Split, make_part
-from flawline.tls import Tls
 from flawline_bench.gpu_baseline import time_pytorch
 from flawline_bench.hardware import describe_machine, library_versions
 from flawline_bench.interfaces import browsing, time_gateway, time_open_inference
-from flawline_bench.latency import Run, Timed, feed, send_at_camera_pace, send_unary, send_whole
-from flawline_bench.process import running_server
+from flawline_bench.latency import Run, feed, send_unary
 from flawline_bench.reference import time_reference
 from flawline_bench.variants import write_random_paper
 from flawline_client import Client
 from flawline_client.connection import Connection
+from flawline_engine.allocator import keep_freed_memory
 from flawline_engine.backends import Backend
+from flawline_engine.inspection.segmenter import whole_scan_graph
 from flawline_engine.model import DEMO, Model
-from flawline_engine.segmenter import whole_scan_graph
+from flawline_launcher.processes import running_server
+from flawline_launcher.sending import Timed, send_at_camera_pace, send_whole
+from flawline_net.tls import Tls
+from flawline_synth import surface
+from flawline_synth.parts import Split, make_part
 
 WHOLE, COLOUR, STRIPS = "Mono8 every 0.5 s", "RGB8 every 0.5 s", "Mono8 strips at camera pace"
 LINES, F32, PAPER = "8 lines sending strips", "Mono8 without bf16", "Mono8, `paper` model"

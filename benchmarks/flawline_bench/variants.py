@@ -11,10 +11,10 @@ from flawline.scan import Pixels
 from flawline_bench.reference import reference_network
 from flawline_engine.backends import Backend
 from flawline_engine.capture.limits import learn_limits
-from flawline_engine.engine import open_engine
-from flawline_engine.graph import Processing, assemble, network_of, specialise
+from flawline_engine.graph.segmenter import Processing, assemble, network_of, specialise
+from flawline_engine.inspection.outputs import open_engine
+from flawline_engine.inspection.self_test import known_scan, unpack_mask
 from flawline_engine.model import DEMO, Model
-from flawline_engine.self_test import known_scan, unpack_mask
 
 
 def write_resized_demo(path: Path, scan: Pixels) -> Path:

@@ -15,14 +15,14 @@ from flawline_engine.backends import Backend
 
 if TYPE_CHECKING:
     from flawline_engine.model import ClassifierModel
-    from flawline_training.classifiers.cleansing import Dropped
-    from flawline_training.classifiers.examples import Collection
     from flawline_training.classifiers.scores import Outcome
+    from flawline_training.data.cleansing import Dropped
+    from flawline_training.data.examples import Collection
 
 
 def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None = None) -> "Collection":
     from flawline.patches import PATCH_PX
-    from flawline_training.classifiers.examples import collect
+    from flawline_training.data.examples import collect
 
     collection = collect(folders, bits, side or PATCH_PX)
     for image in collection.dropped:
@@ -33,9 +33,9 @@ def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None
 def evaluate_classifier(
     model: "ClassifierModel", folder: Path, backend: Backend, bits: int | None, report: Path | None, as_json: bool
 ) -> None:
-    from flawline_engine.classifier import Classifier
-    from flawline_training.classifiers.examples import relabelled
+    from flawline_engine.inspection.classifier import Classifier
     from flawline_training.classifiers.scores import classify_examples
+    from flawline_training.data.examples import relabelled
 
     collection, seen = collect_examples([folder], bits or model.metadata.bits), set(model.metadata.trained_on)
     fresh = [example for example in collection.examples if not example.generated and example.fingerprint not in seen]

@@ -12,12 +12,11 @@ from flawline.errors import FlawlineError
 from flawline_cli.arguments import BitsOption, JsonOption, ModelArgument, OutOption, ReportOption, Seed, check_writable
 from flawline_cli.classifier_scores import collect_examples, show_scores
 from flawline_cli.terminal import printable, progress_bar
-from flawline_training.augmentation.options import Method, Size
-from flawline_training.augmentation.options import Options as GeneratorOptions
-from flawline_training.classifiers.options import Architecture, Augmentation, Options, Recipe
+from flawline_training.augmentation.options import GeneratorOptions, Method, Size
+from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
 
 if TYPE_CHECKING:
-    from flawline_training.classifiers.examples import Collection
+    from flawline_training.data.examples import Collection
 
 Folders = Annotated[
     list[Path], typer.Argument(metavar="DIR...", help="Each with a folder for each class.", show_default=False)
@@ -44,17 +43,19 @@ def train_classifier(
     as_json: JsonOption = False,
     minutes: Annotated[float | None, typer.Option(help="Train for this long, in each fold.")] = None,
     steps: Annotated[int | None, typer.Option(help="Train each network for this many batches.")] = None,
-    min_confidence: Annotated[float, typer.Option(help='Under this, a patch is "unknown".')] = Options.min_confidence,
+    min_confidence: Annotated[
+        float, typer.Option(help='Under this, a patch is "unknown".')
+    ] = ClassifierOptions.min_confidence,
     seed: Seed = 0,
     bits: BitsOption = None,
 ) -> None:
     """Learn to name defects from a folder for each class, test the classifier, and write it as one ONNX file."""
-    options = Options(architecture, recipe, augment, minutes, steps, seed, min_confidence, bits)
+    options = ClassifierOptions(architecture, recipe, augment, minutes, steps, seed, min_confidence, bits)
     check_writable(out, report)
     import torch  # noqa: F401 - if it is missing, its extra is the one to name
 
     from flawline_training.classifiers import train
-    from flawline_training.classifiers.folds import Split, hold_out, make_folds
+    from flawline_training.data.folds import Split, hold_out, make_folds
     from flawline_training.schedule import stages
 
     collection = collect_examples(folders, bits)
@@ -98,7 +99,7 @@ def attach(
     out: OutOption,
 ) -> None:
     """Write a segmenter with a classifier inside it, which names the defects of each rejected part."""
-    from flawline_engine.classifier import Classifier
+    from flawline_engine.inspection.classifier import Classifier
     from flawline_engine.model import ClassifierModel, Model
 
     check_writable(out)
@@ -139,8 +140,8 @@ def augment(
 
     from flawline_training.augmentation import folders as files
     from flawline_training.augmentation.generate import generate
-    from flawline_training.classifiers.folds import hold_out
-    from flawline_training.dataset import good_scans
+    from flawline_training.data.dataset import good_scans
+    from flawline_training.data.folds import hold_out
 
     check_writable(out / files.AB_KEY)
     real = [example for example in collect_examples(folders, bits, size.side_px).examples if not example.generated]

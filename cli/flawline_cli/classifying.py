@@ -14,7 +14,6 @@ import typer
 from flawline.classification import Classification
 from flawline.errors import FlawlineError, PartError
 from flawline.scan import Pixels, to_grey
-from flawline.tls import Tls
 from flawline_cli.arguments import (
     BackendOption,
     BitsOption,
@@ -27,6 +26,7 @@ from flawline_cli.arguments import (
 )
 from flawline_cli.terminal import printable
 from flawline_engine.backends import Backend
+from flawline_net.tls import Tls
 
 _BATCH = 64
 
@@ -77,7 +77,7 @@ def _namer(
                 infos = client.classifiers()
             yield client.classify, next((info.bits for info in infos[::-1] if model in (None, info.name)), None)
     elif model:
-        from flawline_engine.classifier import Classifier
+        from flawline_engine.inspection.classifier import Classifier
         from flawline_engine.model import ClassifierModel
 
         with Classifier.open(ClassifierModel.load(model), backend) as classifier:

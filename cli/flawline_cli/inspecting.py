@@ -14,7 +14,6 @@ import typer
 from flawline.errors import FlawlineError, PartError
 from flawline.result import Result, Verdict
 from flawline.scan import Pixels
-from flawline.tls import Tls
 from flawline_cli.arguments import (
     MODEL_HELP,
     BackendOption,
@@ -29,6 +28,7 @@ from flawline_cli.arguments import (
 )
 from flawline_cli.terminal import printable
 from flawline_engine.backends import Backend
+from flawline_net.tls import Tls
 
 _EXIT_CODES = {Verdict.OK: 0, Verdict.NOK: 1, Verdict.ERROR: 2}
 
@@ -53,8 +53,8 @@ def inspect(
     tls_key: TlsKeyOption = None,
 ) -> None:
     """Judge scans. Exits with 0 if all are OK, 1 if any is NOK, and 2 on any error."""
-    from flawline.allocator import keep_freed_memory
     from flawline.images import read_each
+    from flawline_engine.allocator import keep_freed_memory
 
     keep_freed_memory()
     files = image_files(paths)
@@ -94,7 +94,7 @@ def _judge(
                 infos = client.models()
             yield client.inspect, next((info.bits for info in infos if model in (None, info.name)), None)
     elif model:
-        from flawline_engine.inspector import Inspector
+        from flawline_engine.inspection.inspector import Inspector
         from flawline_engine.model import Model
 
         with Inspector.open(Model.load(model), backend, threshold) as inspector:
@@ -119,7 +119,7 @@ def _write_pictures(pixels: Pixels, result: Result, mask: Path | None, overlay: 
     if mask and result.mask is not None:
         write_image(Path(f"{mask}_mask.png"), result.mask * np.uint8(255))
     if overlay and result.mask is not None:
-        from flawline.overlay import draw_overlay
+        from flawline_reports.overlay import draw_overlay
 
         write_image(Path(f"{overlay}_overlay.jpg"), draw_overlay(pixels, result))
 
@@ -128,7 +128,7 @@ def _write_patches(pixels: Pixels, result: Result, folder: Path, name: Path) -> 
     """What the second stage sees."""
     from flawline.classification import UNKNOWN
     from flawline.images import write_image
-    from flawline_engine.second_stage import cut_windows
+    from flawline_engine.inspection.second_stage import cut_windows
 
     for number, (defect, window) in enumerate(
         zip(result.defects, cut_windows(result.defects, pixels), strict=False), 1

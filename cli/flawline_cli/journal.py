@@ -17,7 +17,7 @@ from flawline_cli.arguments import DEFAULT_JOURNAL, JournalOption, JsonOption
 from flawline_cli.terminal import print_table
 
 if TYPE_CHECKING:
-    from flawline_server.journal import Entry
+    from flawline_server.journal.store import Entry
 
 _LISTED = 50
 _UNTIL = typer.Option(
@@ -52,8 +52,8 @@ def journal(
     dataset: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the kept scans as a DATASET.")] = None,
 ) -> None:
     """Find parts in the journal, and export their results or scans. Exits with 1 if there is none to list."""
-    from flawline_server import journal_export
-    from flawline_server.journal import Journal, Query
+    from flawline_server.journal import export as journal_export
+    from flawline_server.journal.store import Journal, Query
 
     query = Query(part_id, line, model, verdict, since, until)
     with _database_faults(f"read the journal in {journal}"), closing(Journal(journal)) as book:
@@ -85,8 +85,8 @@ def archive(
     prune: Annotated[bool, typer.Option("--prune", help="Then delete from the journal what was copied.")] = False,
 ) -> None:
     """Copy records and their scans to a new journal. The server can keep running."""
-    from flawline_server import journal_archive
-    from flawline_server.journal import Query
+    from flawline_server.journal import archive as journal_archive
+    from flawline_server.journal.store import Query
 
     with _database_faults(f"copy the journal in {journal} to {destination}"):
         print(f"Copied {journal_archive.archive(journal, destination, Query(until=until))} to {destination}")
@@ -97,8 +97,8 @@ def archive(
 
 def prune(until: Annotated[datetime.datetime, _UNTIL], journal: JournalOption = DEFAULT_JOURNAL) -> None:
     """Delete old records and their scans for good. The server can keep running."""
-    from flawline_server import journal_archive
-    from flawline_server.journal import Query
+    from flawline_server.journal import archive as journal_archive
+    from flawline_server.journal.store import Query
 
     if until.astimezone() > datetime.datetime.now().astimezone():
         raise FlawlineError(f"--until {until.isoformat()} is in the future, so it would delete every record")

@@ -9,7 +9,6 @@ import typer
 
 from flawline.atomic import write_atomically
 from flawline.errors import FlawlineError
-from flawline.tls import Tls
 from flawline_cli.arguments import (
     MODEL_HELP,
     BackendOption,
@@ -26,9 +25,10 @@ from flawline_cli.arguments import (
 from flawline_cli.classifier_scores import evaluate_classifier
 from flawline_cli.terminal import print_table, printable, progress_bar
 from flawline_engine.backends import Backend
+from flawline_net.tls import Tls
 
 if TYPE_CHECKING:
-    from flawline_training.evaluation import Evaluation
+    from flawline_training.evaluation.segmenter import Evaluation
 
 
 def evaluate(
@@ -47,10 +47,10 @@ def evaluate(
     bits: BitsOption = None,
 ) -> None:
     """Measure a segmenter or a classifier on a test set, through the engine that serves it."""
-    from flawline.allocator import keep_freed_memory
-    from flawline_engine.inspector import Inspector
+    from flawline_engine.allocator import keep_freed_memory
+    from flawline_engine.inspection.inspector import Inspector
     from flawline_engine.model import Model, load_either
-    from flawline_training import evaluation
+    from flawline_training.evaluation import segmenter as evaluation
 
     keep_freed_memory()
     check_writable(report)
@@ -64,7 +64,7 @@ def evaluate(
             run = evaluation.inspect_dataset(inspector, dataset, bits, progress)
         summary = evaluation.summarise(inspector, run)
         if report:
-            from flawline_training.evaluation_report import render_report
+            from flawline_training.evaluation.report import render_report
 
             write_atomically(report, render_report(inspector, dataset.absolute().name, summary, run))
     was_measured = len(summary.errors) < len(run.outcomes)
@@ -82,7 +82,7 @@ def evaluate(
 
 
 def _print_figures(summary: "Evaluation") -> None:
-    from flawline_training.evaluation import headlines, table
+    from flawline_training.evaluation.segmenter import headlines, table
 
     print(f"{summary.model} at the threshold {summary.threshold:.4g}, with 95 % intervals")
     for name, rate in headlines(summary):

@@ -9,8 +9,8 @@ import typer
 
 from flawline.errors import FlawlineError
 from flawline.scan import DEFAULT_ADDRESS
-from flawline.tls import Tls
 from flawline_cli.arguments import BitsOption, LogJsonOption, ServerOption, TlsCaOption, TlsCertOption, TlsKeyOption
+from flawline_net.tls import Tls
 
 
 def gateway(
@@ -43,8 +43,8 @@ def gateway(
     log_json: LogJsonOption = False,
 ) -> None:
     """Inspect the files that a camera writes, and give a PLC the handshake over Modbus TCP."""
-    from flawline.allocator import keep_freed_memory
     from flawline_client.gateway import Gateway, NamePattern, Timing, watch_folder
+    from flawline_engine.allocator import keep_freed_memory
 
     if not folder.is_dir():
         raise FlawlineError(f"{folder} is not a folder")

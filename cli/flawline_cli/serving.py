@@ -9,7 +9,6 @@ import typer
 
 from flawline.errors import FlawlineError
 from flawline.scan import CYCLE_S, DEFAULT_ADDRESS
-from flawline.tls import Tls
 from flawline_cli.arguments import (
     DEFAULT_JOURNAL,
     MODEL_HELP,
@@ -26,6 +25,7 @@ from flawline_cli.arguments import (
 )
 from flawline_cli.terminal import print_table
 from flawline_engine.backends import Backend
+from flawline_net.tls import Tls
 
 
 def build(
@@ -38,12 +38,12 @@ def build(
 ) -> None:
     """Build and self-test a model's engines, and fill TensorRT's cache so that `serve` starts at once."""
     from flawline.atomic import write_atomically
-    from flawline_engine.classifier import Classifier
-    from flawline_engine.classifier_graph import specialise_classifier
-    from flawline_engine.inspector import Inspector
+    from flawline_engine.graph.classifier import specialise_classifier
+    from flawline_engine.graph.precision import to_fp16
+    from flawline_engine.inspection.classifier import Classifier
+    from flawline_engine.inspection.inspector import Inspector
+    from flawline_engine.inspection.segmenter import whole_scan_graph
     from flawline_engine.model import Model, load_either
-    from flawline_engine.precision import to_fp16
-    from flawline_engine.segmenter import whole_scan_graph
 
     loaded = load_either(model)
     if fp16_onnx:
@@ -89,7 +89,7 @@ def serve(
     log_json: LogJsonOption = False,
 ) -> None:
     """Inspect scans and classify patches over gRPC until interrupted. Replace a model's file to swap it."""
-    from flawline.address import Address
+    from flawline_net.address import Address
     from flawline_server import server
     from flawline_server.settings import Settings
 

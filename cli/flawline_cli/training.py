@@ -11,8 +11,8 @@ from flawline.errors import FlawlineError
 from flawline.metadata import Band
 from flawline_cli.arguments import MODEL_HELP, BitsOption, ModelArgument, OutOption, Seed, check_writable
 from flawline_cli.terminal import printable, progress_bar
-from flawline_training.inheritance import Droppable, Given, as_typed, options_of
-from flawline_training.options import Architecture, Options
+from flawline_training.segmenters.inheritance import Droppable, Given, as_typed, options_of
+from flawline_training.segmenters.options import Architecture, SegmenterOptions
 
 _NAMED_SUSPECTS = 20
 
@@ -37,8 +37,8 @@ def synth(
     seed: Seed = 0,
 ) -> None:
     """Write synthetic full-size scans of steel rollers, in MVTec AD's layout."""
-    from flawline.allocator import keep_freed_memory
-    from flawline.synth.parts import write_dataset
+    from flawline_engine.allocator import keep_freed_memory
+    from flawline_synth.parts import write_dataset
 
     keep_freed_memory()
     total = 2 * good + defective
@@ -61,14 +61,14 @@ def preview(
 ) -> None:
     """Draw a sheet of the simulated defects that `train` would learn from."""
     from flawline.images import write_image
-    from flawline_training.dataset import geometry_of, good_scans, labelled_defects
-    from flawline_training.material import Material
-    from flawline_training.preview import preview_sheet
+    from flawline_training.data.dataset import geometry_of, good_scans, labelled_defects
+    from flawline_training.segmenters.lean.preview import preview_sheet
+    from flawline_training.segmenters.material import Material
 
     if out.suffix.lower() != ".png":
         raise FlawlineError(f"--out must end in .png, got {out}")
     given = Given(min_defect_px=min_defect_px, min_defect_mm=min_defect_mm, px_per_mm=px_per_mm, ignored=_bands(ignore))
-    options, scans = given.over(Options()), good_scans(dataset, bits)
+    options, scans = given.over(SegmenterOptions()), good_scans(dataset, bits)
     labelled = labelled_defects(defects, scans[0].bits) if defects else []
     material = Material([scan.pixels for scan in scans], labelled, geometry_of(scans, options), options.min_defect_px)
     write_image(out, preview_sheet(material, seed))
@@ -79,7 +79,8 @@ def train(
     dataset: Dataset,
     out: OutOption,
     architecture: Annotated[
-        Architecture | None, typer.Option(help="The network and its recipe.", show_default=Options.architecture)
+        Architecture | None,
+        typer.Option(help="The network and its recipe.", show_default=SegmenterOptions.architecture),
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(help="Learn for this long, and not to the recipe's schedule.")
@@ -96,7 +97,9 @@ def train(
     ] = None,
     false_rejects: Annotated[
         float | None,
-        typer.Option(help="The share of good parts that may be rejected.", show_default=str(Options.false_rejects)),
+        typer.Option(
+            help="The share of good parts that may be rejected.", show_default=str(SegmenterOptions.false_rejects)
+        ),
     ] = None,
     min_defect_px: MinDefectPx = None,
     min_defect_mm: MinDefectMm = None,
@@ -117,14 +120,14 @@ def train(
         raise FlawlineError("--drop is for --start-from")
     start, dropped = Model.load(start_from) if start_from else None, drop or []
     given = Given(architecture, false_rejects, min_defect_px, min_defect_mm, px_per_mm, full_turn, _bands(ignore), bits)
-    options = given.over(options_of(start.metadata, dropped) if start else Options())
+    options = given.over(options_of(start.metadata, dropped) if start else SegmenterOptions())
     options = replace(options, minutes=minutes, steps=steps, seed=seed)
     check_writable(out)
     import torch  # noqa: F401 - if it is missing, its extra is the one to name
 
-    from flawline_training import train as training
-    from flawline_training.calibration import explain
-    from flawline_training.dataset import good_scans, labelled_defects
+    from flawline_training.data.dataset import good_scans, labelled_defects
+    from flawline_training.segmenters import train as training
+    from flawline_training.segmenters.calibration import explain
 
     classifier = start.classifier if start and Droppable.CLASSIFIER not in dropped else None
     if start:
@@ -156,8 +159,8 @@ def calibrate(
 ) -> None:
     """Write a model with a new threshold, without retraining."""
     from flawline_engine.model import Model
-    from flawline_training.calibration import explain, recalibrated
-    from flawline_training.dataset import good_scans
+    from flawline_training.data.dataset import good_scans
+    from flawline_training.segmenters.calibration import explain, recalibrated
 
     if (threshold is None) == (false_rejects is None) and (threshold is not None or good is None):
         raise FlawlineError("give --good, --false-rejects or --threshold. The last two exclude each other")

@@ -16,9 +16,9 @@ from onnx import helper, numpy_helper
 from flawline.atomic import write_atomically
 from flawline.errors import ModelError
 from flawline.metadata import ClassifierMetadata, Described, Metadata
-from flawline_engine.builder import floats
-from flawline_engine.classifier_graph import CONFIDENCES
-from flawline_engine.graph import NETWORK, OUTPUTS, PIXELS, THRESHOLD
+from flawline_engine.graph.builder import floats
+from flawline_engine.graph.classifier import CONFIDENCES
+from flawline_engine.graph.segmenter import NETWORK, OUTPUTS, PIXELS, THRESHOLD
 
 DEMO = "demo"
 MAX_FILE_BYTES = 256 * 2**20

@@ -5,7 +5,7 @@ from pathlib import Path
 from flawline.errors import ModelError
 from flawline.images import find_images, read_ahead
 from flawline.result import Verdict
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.inspector import Inspector
 
 
 def check_known_scans(inspector: Inspector, root: Path) -> None:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from flawline.allocator import mapping_large_buffers
 from flawline.errors import Cause, FlawlineError, PartError
+from flawline_engine.allocator import mapping_large_buffers
 from flawline_engine.backends import Backend
-from flawline_engine.classifier import Classifier
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.classifier import Classifier
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import ClassifierModel, Model, load_either, model_path
 from flawline_server.known_scans import check_known_scans
 from flawline_server.metrics import Metrics

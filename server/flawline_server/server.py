@@ -15,22 +15,22 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from flawline import wire
-from flawline.address import Address
-from flawline.allocator import keep_freed_memory
 from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2_grpc import add_InspectionServiceServicer_to_server
-from flawline_server.journal_writer import JournalWriter
+from flawline_engine.allocator import keep_freed_memory
+from flawline_net.address import Address
+from flawline_server.classifying import Naming
+from flawline_server.journal.recorder import Recorder
+from flawline_server.journal.writer import JournalWriter
 from flawline_server.metrics import Metrics
 from flawline_server.models import Models
-from flawline_server.naming import Naming
-from flawline_server.open_inference import OpenInferenceService
-from flawline_server.page import running_page
-from flawline_server.parts import Station
-from flawline_server.recorder import Recorder
-from flawline_server.service import InspectionService
+from flawline_server.page.process import running_page
+from flawline_server.pipeline import Station
+from flawline_server.rpc.open_inference import OpenInferenceService
+from flawline_server.rpc.service import InspectionService
+from flawline_server.scheduler import Workers
 from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
-from flawline_server.workers import Workers
 
 MAX_MESSAGE_BYTES = 200 * 10**6
 """The largest scan in colour."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from flawline.address import Address
 from flawline.errors import FlawlineError
-from flawline.tls import Tls
 from flawline_engine.backends import Backend
+from flawline_net.address import Address
+from flawline_net.tls import Tls
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from flawline.errors import EngineError
-from flawline_engine.inspector import Inspector
-from flawline_server.workers import Workers
+from flawline_engine.inspection.inspector import Inspector
+from flawline_server.scheduler import Workers
 
 _FAILURES, _WITHIN_S = 5, 10.0
 """An engine that fails this often is broken, even if it passes its self-test in between."""

@@ -11,11 +11,11 @@ from flawline.errors import Cause, PartError
 from flawline.result import Result
 from flawline.scan import Strip
 from flawline.v1 import inspection_pb2 as pb
-from flawline_engine.segmenter import LONG_LINES
-from flawline_engine.web import Web, WebSection
+from flawline_engine.inspection.segmenter import LONG_LINES
+from flawline_engine.inspection.web import Web, WebSection
 from flawline_server.admission import Tenant
-from flawline_server.naming import awaits_names
-from flawline_server.parts import Station, as_part_error
+from flawline_server.classifying import awaits_names
+from flawline_server.pipeline import Station, as_part_error
 
 _MOVING_LINES = 256
 """Fewer lines than this are a drip, and do not count as moving."""

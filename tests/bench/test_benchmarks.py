@@ -22,7 +22,7 @@ def test_bench_measures_a_running_server_and_writes_its_reports(flawline, server
 
 def test_the_demo_runs_without_torch_gets_every_verdict_right_and_draws_overlays(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError")
-    command = sys.executable, "-m", "flawline_bench.demo", "out", "2718"
+    command = sys.executable, "-m", "flawline_demo", "out", "2718"
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = re.findall(r"^roller-\d+ +(?:faint )?(\w+) +(\w+)", done.stdout, re.MULTILINE)

@@ -8,8 +8,8 @@ import pytest
 
 from flawline.images import write_image
 from flawline_client import Client
-from flawline_engine.classifier import Classifier
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.classifier import Classifier
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
 from scenes import assert_same, strips_of
 

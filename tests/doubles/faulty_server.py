@@ -9,11 +9,12 @@ from pathlib import Path
 from flawline import wire
 from flawline.errors import EngineError
 from flawline_cli.main import main
-from flawline_engine import backends, engine
+from flawline_engine import backends
 from flawline_engine.backends import Backend
-from flawline_engine.classifier import Classifier
-from flawline_engine.engine import Engine
-from flawline_server.naming import Naming
+from flawline_engine.inspection import outputs as engine
+from flawline_engine.inspection.classifier import Classifier
+from flawline_engine.inspection.outputs import Engine
+from flawline_server.classifying import Naming
 
 control, real_run, real_classify = Path(sys.argv.pop(1)), Engine.run, Classifier.classify
 failures = []

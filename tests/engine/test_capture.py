@@ -10,18 +10,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flawline.images import find_images, read_scan
 from flawline.metadata import Band
-from flawline.scan import to_grey
-from flawline_bench import spoiling
-from flawline_bench.capture import SURFACES, Surface
-from flawline_bench.spoiling import changed, defocused, dimmed, fogged, noisy, smeared
 from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.derived import limits_of
 from flawline_engine.capture.limits import learn_capture, learn_exposure
-from flawline_engine.capture.survey import Survey, measure
-from flawline_engine.inspector import Inspector
+from flawline_engine.capture.measuring import Measurer, measure
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
+from flawline_synth import capture_faults
+from flawline_synth.capture_faults import changed, defocused, dimmed, fogged, noisy, smeared
 from scenes import with_blot
 
 RELEASED = Path(__file__).parents[1] / "samples/model-1.onnx"
@@ -53,8 +50,11 @@ FAULTS = {
     "a lost row": (lambda s: changed(s, 1433, 0), "row 1433 is missing"),
     "the first row lost": (lambda s: changed(s, 0, 0), "row 0 is missing"),
     "half a row lost": (lambda s: changed(s, np.s_[1433, 700:], 0), "row 1433 is missing"),
-    "three equal rows": (lambda s: spoiling.repeating(s, 900, 3), "rows 900 to 902 are one row repeated"),
-    "a long stall": (lambda s: spoiling.stalled(s, 896, 304), "about rows 896 to 1199 are changing only by noise"),
+    "three equal rows": (lambda s: capture_faults.repeating(s, 900, 3), "rows 900 to 902 are one row repeated"),
+    "a long stall": (
+        lambda s: capture_faults.stalled(s, 896, 304),
+        "about rows 896 to 1199 are changing only by noise",
+    ),
     "the strip before": (
         lambda s: changed(s, np.s_[1088:1152], s[1024:1088]),
         "1151 are a copy of those from row 1024",
@@ -67,9 +67,9 @@ FAULTS = {
     "smear across": (lambda s: smeared(s, across_px=9), "the scan is blurred across"),
     "fog": (fogged, "the scan is low in contrast"),
     "fog under sensor noise": (lambda s: noisy(fogged(s), 2), "the scan is low in contrast"),
-    "slip": (spoiling.slipped, "check for a slipping part"),
+    "slip": (capture_faults.slipped, "check for a slipping part"),
     "columns that copy one": (lambda s: changed(s, np.s_[:, 600:750], s[:, 599:600]), "columns 600 to 749 are stuck"),
-    "a few stuck columns": (lambda s: spoiling.with_stuck_columns(s, 600, 16), "columns 600 to 615 are stuck"),
+    "a few stuck columns": (lambda s: capture_faults.with_stuck_columns(s, 600, 16), "columns 600 to 615 are stuck"),
 }
 
 
@@ -84,11 +84,11 @@ def test_a_fault_is_an_error_that_names_it_and_its_place(inspector, good, fault)
 @pytest.mark.parametrize(
     "hide",
     [
-        lambda scan, row: spoiling.repeating(scan, row - 12),
-        lambda scan, row: spoiling.stalled(scan, row - 30),
-        lambda scan, row: spoiling.stalled(scan, row - 20, 40),
-        lambda scan, row: spoiling.with_old_strip(scan, row - 32, 64),
-        lambda scan, row: spoiling.with_stuck_columns(scan, 620, 150),
+        lambda scan, row: capture_faults.repeating(scan, row - 12),
+        lambda scan, row: capture_faults.stalled(scan, row - 30),
+        lambda scan, row: capture_faults.stalled(scan, row - 20, 40),
+        lambda scan, row: capture_faults.with_old_strip(scan, row - 32, 64),
+        lambda scan, row: capture_faults.with_stuck_columns(scan, 620, 150),
         lambda scan, row: changed(scan, np.s_[row - 40 : row + 40, 620:770], scan[row - 41, 620:770]),
     ],
     ids=["equal rows", "stall", "short stall", "old strip", "stuck columns", "briefly stuck"],
@@ -105,7 +105,7 @@ def test_a_hidden_pit_does_not_pass(inspector, good, hide, row):
     [
         (lambda s: defocused(s, 3), (1300, 1700), None),
         (fogged, (2000, 2700), None),
-        (spoiling.slipped, (2200, 3335), None),
+        (capture_faults.slipped, (2200, 3335), None),
         (lambda s: defocused(s, 3), None, (500, 800)),
         (lambda s: defocused(s, 3), (1000, 1400), (500, 800)),
     ],
@@ -121,7 +121,7 @@ def test_a_fault_in_a_part_of_the_scan_is_placed(inspector, good, spoil, rows, c
 @pytest.mark.parametrize(
     "other",
     [
-        *(lambda s, grain=grain: spoiling.background(s, grain) for grain in (0.7, 2, 6)),
+        *(lambda s, grain=grain: capture_faults.background(s, grain) for grain in (0.7, 2, 6)),
         lambda s: cv2.resize(s.T, s.shape[::-1], interpolation=cv2.INTER_NEAREST),
         lambda s: np.pad(s[:, 100:-100], ((0, 0), (100, 100)), "reflect"),
     ],
@@ -167,7 +167,7 @@ def test_focus_falls_with_the_blur_and_is_given_with_a_refusal_too(inspector, go
 @pytest.mark.parametrize("height", [1, 31, 500])
 def test_strips_of_any_height_measure_as_the_whole_scan_does(inspector, good, height):
     geometry = inspector.info.geometry
-    survey, whole = Survey(geometry, len(good)), measure(good, geometry)
+    survey, whole = Measurer(geometry, len(good)), measure(good, geometry)
     for rows in range(height, len(good), height):
         survey.extend(good[:rows])
     pieced = survey.finish(good)
@@ -177,7 +177,7 @@ def test_strips_of_any_height_measure_as_the_whole_scan_does(inspector, good, he
 
 def test_what_happens_in_an_ignored_band_is_no_fault(inspector, good):
     geometry = replace(inspector.info.geometry, ignored=(Band.parse("x=200:400"), Band.parse("y=-8:")))
-    scan = changed(spoiling.with_stuck_columns(good, 300, 60), np.s_[-4:], 0)
+    scan = changed(capture_faults.with_stuck_columns(good, 300, 60), np.s_[-4:], 0)
     assert refusal(scan, inspector.info.geometry, inspector.limits)
     assert not refusal(scan, geometry, inspector.limits)
 
@@ -189,7 +189,7 @@ def test_an_ignored_band_neither_hides_a_fault_nor_is_one(inspector, good, crack
     limits = Limits(learn_exposure(scans), learn_capture(scans))
     for band in (0, 230, noisy(good, 30)):
         assert not refusal(np.where(ignored, band, good).astype(np.uint8), geometry, limits)
-    repeated = np.where(ignored, good, spoiling.repeating(good, 900))
+    repeated = np.where(ignored, good, capture_faults.repeating(good, 900))
     assert "rows 900 to 923 are one row repeated" in refusal(repeated, geometry, limits)
     assert np.array_equal(measure(np.where(ignored, cracked.pixels, good), geometry).rows.prints, scans[0].rows.prints)
 
@@ -221,9 +221,9 @@ def released():
         yield inspector
 
 
-@pytest.mark.parametrize("fault", spoiling.FAULTS)
+@pytest.mark.parametrize("fault", capture_faults.FAULTS)
 def test_a_released_model_passes_none_of_the_faults(released, good, fault):
-    assert released.inspect(spoiling.FAULTS[fault](good)).verdict != "OK"
+    assert released.inspect(capture_faults.FAULTS[fault](good)).verdict != "OK"
 
 
 @pytest.mark.parametrize("drift", DRIFTS)
@@ -239,27 +239,3 @@ def test_a_released_model_that_learnt_from_a_black_frame_passes_no_blank_scan(re
     assert not refusal(good, metadata.geometry, limits)
     for fault in ("lamp off", "lens covered", "even grey", "noise alone", "a long stall"):
         assert refusal(FAULTS[fault][0](good), metadata.geometry, limits), fault
-
-
-@pytest.mark.parametrize("name", SURFACES)
-def test_at_most_one_real_good_image_in_a_hundred_is_refused(outside_folder, name):
-    surface = Surface.learn(outside_folder("FLAWLINE_DATA") / name)
-    refused = [surface.refuses(scan) for scan in surface.good]
-    assert len(refused) > 25
-    assert np.mean(refused) <= 0.01
-    assert [surface.refuses(dimmed(scan)) for scan in surface.good] == refused
-
-
-def test_no_spoilt_capture_of_a_real_crack_gets_past_the_checks(outside_folder):
-    data = outside_folder("FLAWLINE_DATA")
-    surface = Surface.learn(data / "kolektor")
-    cracks = [to_grey(read_scan(path)) for path in find_images(data / "kolektor/test") if path.parent.name != "good"]
-    assert len(cracks) == 25
-    assert [name for name, spoil in spoiling.FAULTS.items() if not all(surface.refuses(spoil(s)) for s in cracks)] == []
-    for sigma_px, deviation in ((2, 2), (2, 5), (5, 3), (0.1, 4)):
-        assert all(surface.refuses(noisy(defocused(scan, sigma_px), deviation)) for scan in cracks)
-    assert not any(surface.refuses(noisy(scan, 2)) for scan in surface.good)
-    for name in SURFACES[1:]:
-        for path in find_images(data / name / "test/good")[::20]:
-            other = cv2.resize(to_grey(read_scan(path)), cracks[0].shape[::-1])
-            assert surface.refuses(dimmed(other, cracks[0].mean() / other.mean())), path

@@ -11,11 +11,11 @@ from flawline.errors import EngineError, ModelError
 from flawline.patches import defect_window, fit_patch
 from flawline.result import Defect
 from flawline.scan import to_grey
-from flawline.synth.defects import Kind
-from flawline_engine.classifier import Classifier
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.classifier import Classifier
+from flawline_engine.inspection.inspector import Inspector
+from flawline_engine.inspection.second_stage import MAX_NAMED
 from flawline_engine.model import ClassifierModel, Model
-from flawline_engine.second_stage import MAX_NAMED
+from flawline_synth.defects import Kind
 from scenes import with_blot
 
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flawline.result import MAX_DEFECTS
-from flawline_engine.defects import describe
-from flawline_engine.engine import Outputs
+from flawline_engine.inspection.defects import describe
+from flawline_engine.inspection.outputs import Outputs
 
 
 def cells_of(mask):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from flawline_engine.backends import Backend
-from flawline_engine.engine import open_engine
-from flawline_engine.folding import fold_resizes
-from flawline_engine.graph import Processing, assemble, network_of, specialise
-from flawline_engine.stems import widen_stems
+from flawline_engine.graph.fold_resizes import fold_resizes
+from flawline_engine.graph.pack_pixels import widen_stems
+from flawline_engine.graph.segmenter import Processing, assemble, network_of, specialise
+from flawline_engine.inspection.outputs import open_engine
 
 
 @pytest.mark.parametrize("shape", [(80, 80), (203, 150), (97, 256)])

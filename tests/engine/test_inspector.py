@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from flawline.errors import Cause, EngineError
 from flawline.mask import iou
 from flawline.scan import to_rgb
-from flawline.synth.parts import Split, make_part
 from flawline_engine.backends import Backend
-from flawline_engine.engine import open_engine
-from flawline_engine.graph import Processing, assemble, network_of, specialise
-from flawline_engine.inspector import Inspection, Inspector
+from flawline_engine.graph.segmenter import Processing, assemble, network_of, specialise
+from flawline_engine.inspection.inspector import Inspection, Inspector
+from flawline_engine.inspection.outputs import open_engine
+from flawline_engine.inspection.self_test import SCORE_TOLERANCE, unpack_mask
+from flawline_engine.inspection.tiled_scan import Pass, Sweep
 from flawline_engine.model import Model
-from flawline_engine.self_test import SCORE_TOLERANCE, unpack_mask
-from flawline_engine.sweep import Pass, Sweep
+from flawline_synth.parts import Split, make_part
 from scenes import assert_same, with_blot
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 from flawline.errors import ModelError
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
 from scenes import with_blot
 

@@ -6,9 +6,9 @@ import pytest
 
 from flawline.errors import PartError
 from flawline.scan import PixelFormat, Strip
-from flawline_bench import spoiling
-from flawline_engine.inspector import Inspector
-from flawline_engine.web import Web
+from flawline_engine.inspection.inspector import Inspector
+from flawline_engine.inspection.web import Web
+from flawline_synth import capture_faults
 from scenes import fresh, strips_of, with_blot
 
 
@@ -55,14 +55,14 @@ def test_memory_stays_constant_even_along_an_endless_scratch(inspector, good):
     [
         (np.zeros_like, 200),
         (np.zeros_like, 1),
-        (lambda scan: spoiling.stalled(scan, 1500), 60),
-        (lambda scan: spoiling.defocused(scan, 2), 600),
-        (spoiling.fogged, 600),
-        (lambda scan: spoiling.with_stuck_columns(scan, 600, 150), 600),
+        (lambda scan: capture_faults.stalled(scan, 1500), 60),
+        (lambda scan: capture_faults.defocused(scan, 2), 600),
+        (capture_faults.fogged, 600),
+        (lambda scan: capture_faults.with_stuck_columns(scan, 600, 150), 600),
     ],
 )
 def test_a_spoilt_stretch_does_not_pass_and_the_web_goes_on(inspector, good, spoil, rows):
-    pixels = spoiling.changed(good, np.s_[1500 : 1500 + rows], spoil(good)[1500 : 1500 + rows])
+    pixels = capture_faults.changed(good, np.s_[1500 : 1500 + rows], spoil(good)[1500 : 1500 + rows])
     sections = list(sections_of(inspector, strips_of(pixels, 128)))
     touched = [s.result for s in sections if s.first_line < 1500 + rows and s.first_line + s.lines > 1500]
     assert "ERROR" in {result.verdict for result in touched}
@@ -71,7 +71,7 @@ def test_a_spoilt_stretch_does_not_pass_and_the_web_goes_on(inspector, good, spo
 
 
 def test_a_lost_row_costs_its_own_section_alone(inspector, good):
-    sections = sections_of(inspector, strips_of(spoiling.changed(good, 1433, 0), 100))
+    sections = sections_of(inspector, strips_of(capture_faults.changed(good, 1433, 0), 100))
     assert [s.result.error.split(",")[0] for s in sections if s.result.error] == ["row 1433 is missing"]
 
 

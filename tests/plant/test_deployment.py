@@ -15,9 +15,9 @@ import pytest
 import typer
 import yaml
 
-from flawline_bench.process import FLAWLINE
 from flawline_cli.main import app
 from flawline_client import Client
+from flawline_launcher.processes import FLAWLINE
 from scenes import eventually
 
 ROOT = Path(__file__).parents[2]

@@ -9,9 +9,9 @@ import pytest
 
 from flawline.errors import FlawlineError
 from flawline.images import find_images, write_image
-from flawline_bench.interfaces import running_gateway
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
+from flawline_launcher.processes import running_gateway
 from plc import Plc
 from scenes import eventually, fresh, strips_of
 

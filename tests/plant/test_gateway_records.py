@@ -14,10 +14,10 @@ from flawline.errors import FlawlineError
 from flawline.images import read_scan
 from flawline.result import Result, Verdict
 from flawline.v1 import inspection_pb2 as pb
-from flawline_bench.interfaces import running_gateway
 from flawline_client.gateway import Gateway, Timing
 from flawline_client.gateway.handshake import Control, Fault, Status
-from flawline_server.journal import Journal, Query
+from flawline_launcher.processes import running_gateway
+from flawline_server.journal.store import Journal, Query
 from plc import Plc
 from scenes import eventually, fresh
 

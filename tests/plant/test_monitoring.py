@@ -8,8 +8,8 @@ from urllib.parse import urlencode, urlsplit
 
 import yaml
 
-from flawline_bench.process import fetch
 from flawline_client import Client
+from flawline_launcher.processes import fetch
 from flawline_server.metrics import MAX_LINES
 from scenes import eventually
 
@@ -29,7 +29,7 @@ def test_every_panel_has_data_from_a_real_server_under_load(program, serve, back
     (tmp_path / "prometheus.yml").write_text(yaml.dump(config))
     options = "--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={free_address}"
     background(prometheus, *options, cwd=tmp_path, stderr=subprocess.DEVNULL)
-    background(sys.executable, "-m", "flawline_bench.line", server.address, "L1")
+    background(sys.executable, "-m", "flawline_demo.line", server.address, "L1")
 
     def has_data(expression):
         for name, value in VARIABLES.items():

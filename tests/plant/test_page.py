@@ -7,8 +7,8 @@ import pytest
 import trustme
 from playwright.sync_api import expect, sync_playwright
 
-from flawline_bench.process import fetch
 from flawline_client import Client
+from flawline_launcher.processes import fetch
 from scenes import eventually, with_blot
 
 HOSTILE = '<img src=x onerror="document.title=1">&é'

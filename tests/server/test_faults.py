@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2
 from flawline.atomic import write_atomically
 from flawline_client import Client
 from flawline_server.admission import MAX_PARTS, MAX_PARTS_A_CONNECTION
-from flawline_server.journal import Journal, Query
+from flawline_server.journal.store import Journal, Query
 from messages import Stream, strips
 from scenes import eventually
 

@@ -11,7 +11,7 @@ import pytest
 
 from flawline.images import find_images, read_scan
 from flawline_client import Client
-from flawline_server.journal import DATABASE, Journal, Query
+from flawline_server.journal.store import DATABASE, Journal, Query
 from scenes import eventually, fresh
 
 HOSTILE = '=cmd|"/c calc"!A1\n../../é\x1b[2J\''

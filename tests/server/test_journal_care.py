@@ -19,9 +19,9 @@ from flawline.images import read_scan
 from flawline.mask import Mask
 from flawline.result import Result, Verdict
 from flawline_client import Client
-from flawline_server.journal import DATABASE, Change, Journal, Query
-from flawline_server.journal_record import Record
-from flawline_server.journal_writer import JournalWriter
+from flawline_server.journal.record import Record
+from flawline_server.journal.store import DATABASE, Change, Journal, Query
+from flawline_server.journal.writer import JournalWriter
 from flawline_server.metrics import Metrics
 from scenes import eventually
 

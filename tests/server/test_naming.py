@@ -11,11 +11,11 @@ from flawline.classification import MAX_BATCH
 from flawline.errors import FlawlineError
 from flawline.scan import to_rgb
 from flawline.v1 import inspection_pb2 as pb
-from flawline_bench.process import fetch
 from flawline_client import Client
 from flawline_client.connection import Connection
 from flawline_engine.model import ClassifierModel
-from flawline_server.journal import Journal, Query
+from flawline_launcher.processes import fetch
+from flawline_server.journal.store import Journal, Query
 from messages import strips
 from scenes import eventually, strips_of
 

@@ -13,11 +13,11 @@ from flawline.images import read_scan
 from flawline.result import Result, Verdict
 from flawline.v1 import inspection_pb2 as pb
 from flawline_client.connection import Connection
-from flawline_server import recorder
-from flawline_server.journal import Journal, Query
-from flawline_server.journal_writer import JournalWriter
+from flawline_server.journal import recorder
+from flawline_server.journal.recorder import Attempt, Recorder
+from flawline_server.journal.store import Journal, Query
+from flawline_server.journal.writer import JournalWriter
 from flawline_server.metrics import Metrics
-from flawline_server.recorder import Attempt, Recorder
 
 OK = Result("1", Verdict.OK, 0.1, 0.5, model="m")
 

@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from flawline import wire
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceStub
-from flawline_server.service import MAX_STREAMS_A_CONNECTION
+from flawline_server.rpc.service import MAX_STREAMS_A_CONNECTION
 from messages import Stream, strips
 from scenes import assert_same, eventually
 

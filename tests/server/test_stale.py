@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from flawline.images import write_image
-from flawline_bench.spoiling import changed
 from flawline_client import Client
 from flawline_engine.capture.recent import REMEMBERED_ROWS, RecentRows, Sender
+from flawline_synth.capture_faults import changed
 from messages import Stream, strips
 from scenes import fresh, strips_of
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from flawline.images import write_image
-from flawline.synth.parts import Split, make_part
 from flawline_engine.model import Model
+from flawline_synth.parts import Split, make_part
 from scenes import with_blot
 
 

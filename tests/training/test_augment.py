@@ -15,10 +15,10 @@ from flawline_training.augmentation.classical import Transform
 from flawline_training.augmentation.folders import read_labels
 from flawline_training.augmentation.generate import Made, generate
 from flawline_training.augmentation.labels import Form, Region, draw_label
-from flawline_training.augmentation.options import Method, Options, Size
+from flawline_training.augmentation.options import GeneratorOptions, Method, Size
 from flawline_training.augmentation.sheets import ab_test
-from flawline_training.classifiers.examples import collect
-from flawline_training.dataset import labelled_defects
+from flawline_training.data.dataset import labelled_defects
+from flawline_training.data.examples import collect
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,9 @@ def test_pix2pix_learns_to_paint_each_kind_where_its_label_is(examples, tmp_path
     square[30:44, 70:100] = 255
     for kind in ("<i>blot", "scratch é"):
         write_image(tmp_path / kind / "bar.png", square)
-    made = list(generate(examples, Options((Method.PIX2PIX,), 4, steps=120), labels=read_labels(tmp_path, 128)))
+    made = list(
+        generate(examples, GeneratorOptions((Method.PIX2PIX,), 4, steps=120), labels=read_labels(tmp_path, 128))
+    )
     assert len(made) == 8
     for new in (m.example for m in made):
         contrast = new.patch[new.mask].mean() / new.patch[60:74, 70:100].mean()
@@ -93,7 +95,9 @@ def test_pix2pix_learns_to_paint_each_kind_where_its_label_is(examples, tmp_path
 
 def test_cyclegan_moves_each_surface_towards_the_other(examples):
     good = [example for example in examples if example.label == "good"]
-    made = list(generate(good, Options((Method.CYCLEGAN,), 8, steps=200), [example.patch // 3 for example in good]))
+    made = list(
+        generate(good, GeneratorOptions((Method.CYCLEGAN,), 8, steps=200), [example.patch // 3 for example in good])
+    )
     gains = [new.example.patch.mean() / new.origin.mean() for new in made]
     assert max(gains[::2]) < 0.8
     assert min(gains[1::2]) > 1.25
@@ -102,7 +106,7 @@ def test_cyclegan_moves_each_surface_towards_the_other(examples):
 @pytest.mark.parametrize("method", [Method.PIX2PIX, Method.CYCLEGAN])
 def test_the_papers_sizes_take_a_step_and_give_an_image(classes, method):
     examples = collect([classes], side=256).examples[::10]
-    made = list(generate(examples, Options((method,), 1, Size.PAPER, steps=1)))
+    made = list(generate(examples, GeneratorOptions((method,), 1, Size.PAPER, steps=1)))
     assert {new.example.patch.shape for new in made} == {(256, 256)}
 
 
@@ -110,7 +114,7 @@ def test_pix2pix_without_masks_says_what_it_needs(examples):
     plain = [replace(example, mask=None) for example in examples]
     assert Method.possible(plain) == ["classical", "cyclegan"]
     with pytest.raises(FlawlineError, match=r"NAME_mask\.png"):
-        list(generate(plain, Options((Method.PIX2PIX,))))
+        list(generate(plain, GeneratorOptions((Method.PIX2PIX,))))
 
 
 @pytest.mark.parametrize("form", list(Form))

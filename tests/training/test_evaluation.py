@@ -7,8 +7,8 @@ import pytest
 
 from flawline.errors import FlawlineError
 from flawline.images import write_image
-from flawline_training.evaluation import inspect_dataset, summarise
-from flawline_training.evaluation_report import plots
+from flawline_training.evaluation.report import plots
+from flawline_training.evaluation.segmenter import inspect_dataset, summarise
 
 SMALL = np.random.default_rng(0).integers(60, 200, (200, 300), np.uint8)
 MARK = np.pad(np.full((10, 10), 255, np.uint8), ((95, 95), (145, 145)))

@@ -9,8 +9,8 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import read_scan, write_image
 from flawline.scan import to_rgb
-from flawline_training.classifiers.examples import balance, collect
-from flawline_training.classifiers.folds import hold_out, make_folds
+from flawline_training.data.examples import balance, collect
+from flawline_training.data.folds import hold_out, make_folds
 from scenes import with_blot
 
 

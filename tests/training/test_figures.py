@@ -5,8 +5,8 @@ import pytest
 from scipy import special
 
 from flawline.metadata import Calibration
-from flawline_training.calibration import calibrate, false_reject_bound
-from flawline_training.matching import match_masks
+from flawline_training.evaluation.matching import match_masks
+from flawline_training.segmenters.calibration import calibrate, false_reject_bound
 
 
 @pytest.fixture

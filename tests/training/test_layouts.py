@@ -6,8 +6,8 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import write_image
 from flawline_training.augmentation.folders import read_labels
-from flawline_training.classifiers.examples import collect, relabelled
-from flawline_training.dataset import cases_to_test, good_scans, labelled_defects, read_mask
+from flawline_training.data.dataset import cases_to_test, good_scans, labelled_defects, read_mask
+from flawline_training.data.examples import collect, relabelled
 
 MARKS = np.pad(np.ones((20, 20), bool), 38)
 UPPER = MARKS & (np.arange(96) < 48)[:, None]

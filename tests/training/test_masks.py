@@ -7,7 +7,7 @@ from PIL import Image
 
 from flawline.errors import FlawlineError
 from flawline.mask import iou
-from flawline_training.masks import MaskFiles
+from flawline_training.data.masks import MaskFiles
 
 
 def drawn(*shapes):

@@ -9,24 +9,24 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import write_image
 from flawline.scan import fingerprint
-from flawline.synth.parts import Split, make_part
-from flawline_bench import spoiling
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
-from flawline_training.dataset import Scan
-from flawline_training.options import Options
-from flawline_training.outliers import usable_for_training
+from flawline_synth import capture_faults
+from flawline_synth.parts import Split, make_part
+from flawline_training.data.dataset import Scan
+from flawline_training.segmenters.options import SegmenterOptions
+from flawline_training.segmenters.outliers import usable_for_training
 
 BAD = {
     "black": np.zeros_like,
-    "dark": lambda scan: spoiling.noisy(np.full_like(scan, 8)),
-    "dim": lambda scan: spoiling.dimmed(scan, 0.45),
+    "dark": lambda scan: capture_faults.noisy(np.full_like(scan, 8)),
+    "dim": lambda scan: capture_faults.dimmed(scan, 0.45),
     "white": lambda scan: np.full_like(scan, 255),
-    "mask": lambda scan: spoiling.changed(np.zeros_like(scan), np.s_[50:90, 50:90], 255),
-    "all stalled": lambda scan: spoiling.stalled(scan, 1, len(scan) - 1),
+    "mask": lambda scan: capture_faults.changed(np.zeros_like(scan), np.s_[50:90, 50:90], 255),
+    "all stalled": lambda scan: capture_faults.stalled(scan, 1, len(scan) - 1),
     "short": lambda scan: scan[:-20],
     "turned": lambda scan: scan.T.copy(),
-    **{name: spoiling.FAULTS[name] for name in spoiling.FAULTS if name != "60 stalled rows"},
+    **{name: capture_faults.FAULTS[name] for name in capture_faults.FAULTS if name != "60 stalled rows"},
 }
 
 
@@ -38,7 +38,7 @@ def crops():
 
 def kept(pixels):
     scans = [Scan(Path(name), scan, fingerprint(scan)) for name, scan in pixels.items()]
-    return {scan.path.name for scan in usable_for_training(scans, Options())}
+    return {scan.path.name for scan in usable_for_training(scans, SegmenterOptions())}
 
 
 def named(crops):
@@ -61,7 +61,7 @@ def test_bad_files_do_not_vouch_for_each_other(crops):
 
 def test_masks_cannot_outvote_their_scans(crops):
     good = named(crops[:6])
-    masks = {f"m{n}": spoiling.changed(np.zeros_like(crops[0]), np.s_[: 9 + n, :30], 255) for n in range(9)}
+    masks = {f"m{n}": capture_faults.changed(np.zeros_like(crops[0]), np.s_[: 9 + n, :30], 255) for n in range(9)}
     assert kept(good | masks) == set(good)
     with pytest.raises(FlawlineError, match="blank or a mask"):
         kept(masks)
@@ -81,7 +81,7 @@ def test_a_model_that_was_given_a_black_frame_and_an_odd_size_refuses_both(flawl
     with Inspector.open(Model.load(tmp_path / "m.onnx"), threshold=0.999) as inspector:
         outcomes = [
             inspector.inspect(scan)
-            for scan in (crops[10], odd["black"], odd["short"], spoiling.defocused(crops[10], 2))
+            for scan in (crops[10], odd["black"], odd["short"], capture_faults.defocused(crops[10], 2))
         ]
     assert [r.cause or r.verdict for r in outcomes] == ["OK", "implausible_scan", "scan_size", "implausible_scan"]
 
@@ -92,13 +92,13 @@ def test_calibrating_gives_a_released_model_its_limits_and_undoes_a_black_frame(
     Model.create(released.proto, replace(released.metadata, exposure=exposure)).save(old := tmp_path / "old.onnx")
     for number in range(5):
         scan = make_part(4, Split.GOOD, number).pixels
-        write_image(tmp_path / f"good/{number}.bmp", spoiling.defocused(scan, 3) if number == 4 else scan)
+        write_image(tmp_path / f"good/{number}.bmp", capture_faults.defocused(scan, 3) if number == 4 else scan)
     write_image(tmp_path / "good/short.bmp", good[:2000])
     done = flawline("calibrate", old, "--good", tmp_path / "good", "--out", tmp_path / "new.onnx")
     assert "4.bmp: the scan is blurred" in done.stderr
     assert "short.bmp: the scan is 1395 px wide with 2000 lines" in done.stderr
-    dark = spoiling.changed(good, np.s_[900:960], good[900:960] // 8)
+    dark = capture_faults.changed(good, np.s_[900:960], good[900:960] // 8)
     with Inspector.open(Model.load(tmp_path / "new.onnx")) as inspector:
         assert inspector.inspect(good).verdict == "OK"
-        assert "slipping" in inspector.inspect(spoiling.slipped(good)).error
+        assert "slipping" in inspector.inspect(capture_faults.slipped(good)).error
         assert "rows 900 to 959 are too dark" in inspector.inspect(dark).error

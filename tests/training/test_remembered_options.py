@@ -9,13 +9,15 @@ from flawline.errors import FlawlineError
 from flawline.images import find_images, read_scan, write_image
 from flawline.metadata import Band
 from flawline_engine.model import ClassifierModel, Model
-from flawline_training.classifiers.examples import collect
-from flawline_training.dataset import good_scans, labelled_defects
-from flawline_training.inheritance import Droppable, Given, options_of
-from flawline_training.options import Architecture, Options
+from flawline_training.data.dataset import good_scans, labelled_defects
+from flawline_training.data.examples import collect
+from flawline_training.segmenters.inheritance import Droppable, Given, options_of
+from flawline_training.segmenters.options import Architecture, SegmenterOptions
 
 BAND = Band("x", None, 16)
-ORIGINAL = Options(false_rejects=0.05, min_defect_px=20, px_per_mm=100, full_turn=True, ignored=(BAND,), bits=12)
+ORIGINAL = SegmenterOptions(
+    false_rejects=0.05, min_defect_px=20, px_per_mm=100, full_turn=True, ignored=(BAND,), bits=12
+)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,7 @@ def test_refining_keeps_every_option_and_the_classifier_until_told_otherwise(fla
 
     dropping = [word for name in Droppable for word in ("--drop", name)]
     flawline(*command, *dropping, "--no-full-turn", "--min-defect-px", 10, "--false-rejects", 0.01)
-    assert options_of(Model.load(new).metadata) == Options()
+    assert options_of(Model.load(new).metadata) == SegmenterOptions()
     assert Model.load(new).classifier is None
 
 

@@ -14,20 +14,20 @@ from flawline.images import find_images, read_scan, write_image
 from flawline.mask import iou
 from flawline.metadata import Band
 from flawline.scan import fingerprint
-from flawline_bench.process import FLAWLINE
 from flawline_client import Client
-from flawline_engine.graph import Processing
-from flawline_engine.inspector import Inspector
+from flawline_engine.graph.segmenter import Processing
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
-from flawline_training.dataset import Scan, good_scans, labelled_defects
-from flawline_training.export import check_parity, export, restore
-from flawline_training.holdout import hold_out
-from flawline_training.lean_recipe import train_lean
-from flawline_training.material import Material
-from flawline_training.networks import Paper
-from flawline_training.options import Architecture, Options
+from flawline_launcher.processes import FLAWLINE
+from flawline_training.data.dataset import Scan, good_scans, labelled_defects
 from flawline_training.schedule import Schedule
-from flawline_training.train import train
+from flawline_training.segmenters.export import check_parity, export, restore
+from flawline_training.segmenters.holdout import hold_out
+from flawline_training.segmenters.lean.recipe import train_lean
+from flawline_training.segmenters.material import Material
+from flawline_training.segmenters.networks import Paper
+from flawline_training.segmenters.options import Architecture, SegmenterOptions
+from flawline_training.segmenters.train import train
 from scenes import with_blot
 
 
@@ -103,7 +103,7 @@ def test_a_seed_gives_the_same_network(trained, dataset):
 
 def test_the_papers_network_has_the_size_of_its_table_1_and_trains(dataset, unseen):
     assert sum(parameter.numel() for parameter in Paper().parameters()) == 258_113
-    options = Options(Architecture.PAPER, steps=2, full_turn=True)
+    options = SegmenterOptions(Architecture.PAPER, steps=2, full_turn=True)
     model = train("paper", good_scans(dataset), options, labelled_defects(dataset)).model
     with Inspector.open(model) as inspector:
         # However little it has learnt, it must not pass a plain defect.
@@ -134,7 +134,7 @@ def test_unusable_folders_are_named_with_the_cause(dataset, tmp_path):
     for path in find_images(dataset / "train")[:3]:
         shutil.copy(path, tmp_path)
     with pytest.raises(FlawlineError, match=r"at least 6 .* has 3"):
-        train("few", good_scans(tmp_path), Options())
+        train("few", good_scans(tmp_path), SegmenterOptions())
     (tmp_path / "torn.png").write_bytes(path.read_bytes()[:999])
     with pytest.raises(FlawlineError, match=r"torn\.png.*truncated"):
         good_scans(tmp_path)

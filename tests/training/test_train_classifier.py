@@ -10,11 +10,11 @@ from flawline.errors import ModelError
 from flawline.images import find_images, read_scan, write_image
 from flawline_engine.model import ClassifierModel
 from flawline_training.classifiers import networks, train
-from flawline_training.classifiers.examples import collect
 from flawline_training.classifiers.export import export
-from flawline_training.classifiers.folds import hold_out, make_folds
-from flawline_training.classifiers.options import Architecture, Augmentation, Options, Recipe
+from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
 from flawline_training.classifiers.scores import Outcome, score
+from flawline_training.data.examples import collect
+from flawline_training.data.folds import hold_out, make_folds
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,9 @@ def test_cross_validation_scores_every_patch_and_the_file_learns_from_all(flawli
 @pytest.mark.parametrize(
     "options",
     [
-        Options(Architecture.FASTINF, steps=150),
-        Options(Architecture.MULTIVIS, steps=100, augmentation=Augmentation.NONE),
-        Options(recipe=Recipe.PAPER, steps=300),
+        ClassifierOptions(Architecture.FASTINF, steps=150),
+        ClassifierOptions(Architecture.MULTIVIS, steps=100, augmentation=Augmentation.NONE),
+        ClassifierOptions(recipe=Recipe.PAPER, steps=300),
     ],
 )
 def test_each_network_and_recipe_learns_a_binary_task(examples, options):
@@ -76,7 +76,8 @@ def test_each_network_and_recipe_learns_a_binary_task(examples, options):
 
 def test_a_seed_gives_the_same_file_again(examples):
     first, again, other = (
-        train.train_classifier("m", examples, Options(Architecture.MULTIVIS, steps=3, seed=seed)) for seed in (1, 1, 2)
+        train.train_classifier("m", examples, ClassifierOptions(Architecture.MULTIVIS, steps=3, seed=seed))
+        for seed in (1, 1, 2)
     )
     assert first.sha256 == again.sha256 != other.sha256
 
@@ -91,7 +92,7 @@ def test_generators_see_the_training_fold_alone(examples, monkeypatch):
 
     monkeypatch.setattr(train, "generate", spy)
     split = make_folds(examples, 3, 0, contiguous=False)[0]
-    _, outcomes = train.train_and_test("m", split, Options(augmentation=Augmentation.NEURAL, steps=2))
+    _, outcomes = train.train_and_test("m", split, ClassifierOptions(augmentation=Augmentation.NEURAL, steps=2))
     assert (shown, [outcome.example for outcome in outcomes]) == (split.learnt, split.tested)
     assert {new.method for new in made} == {"pix2pix", "cyclegan"}
 
@@ -101,7 +102,7 @@ def test_generators_are_the_default_only_for_few_defects_with_masks_and_good_sur
     monkeypatch.setattr(train, "generate", lambda real, plan, progress: asked.append(real) or [])
     few = [example for example in examples if example.label != "<i>blot" or example.item < 5]
     for chosen in (examples, few, [replace(e, mask=None) for e in few], [e for e in few if e.label != "good"]):
-        train.train_classifier("m", chosen, Options(Architecture.MULTIVIS, steps=1))
+        train.train_classifier("m", chosen, ClassifierOptions(Architecture.MULTIVIS, steps=1))
     assert asked == [few]
 
 
@@ -145,5 +146,7 @@ def test_one_class_is_refused_and_no_file_is_written(flawline, classes, tmp_path
 def test_real_steel_is_cleansed_and_learnt(outside_folder):
     collection = collect([outside_folder("FLAWLINE_DATA") / "neu"])
     assert [(image.reason, image.path[-15:]) for image in collection.dropped] == [("duplicate", "patches_105.jpg")]
-    _, outcomes = train.train_and_test("neu", hold_out(collection.examples, 0, contiguous=False), Options(steps=250))
+    _, outcomes = train.train_and_test(
+        "neu", hold_out(collection.examples, 0, contiguous=False), ClassifierOptions(steps=250)
+    )
     assert sum(outcome.right for outcome in outcomes) >= 0.97 * len(outcomes)

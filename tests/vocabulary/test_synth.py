@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from flawline.synth.defects import Kind, add_defect
-from flawline.synth.parts import Split, make_part
+from flawline_synth.defects import Kind, add_defect
+from flawline_synth.parts import Split, make_part
 
 
 def test_a_seed_gives_the_same_part_and_splits_never_share_one(good):

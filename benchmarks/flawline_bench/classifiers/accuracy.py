@@ -13,11 +13,11 @@ from flawline.classification import GOOD, UNKNOWN
 from flawline_bench.accuracy import SEEDS, Figures
 from flawline_bench.classifiers.tree import TextureTree
 from flawline_bench.item_split import items_of
-from flawline_training.classifiers.examples import Example, collect
-from flawline_training.classifiers.folds import Split, hold_out, make_folds
-from flawline_training.classifiers.options import Architecture, Augmentation, Options, Recipe
+from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
 from flawline_training.classifiers.scores import Outcome
 from flawline_training.classifiers.train import train_and_test
+from flawline_training.data.examples import Example, collect
+from flawline_training.data.folds import Split, hold_out, make_folds
 
 FOLDS, NEU_CLASSES = 10, 6
 _FEW_ITEMS = 2
@@ -26,10 +26,10 @@ Runs = dict[tuple[str, str], Callable[[], Figures]]
 
 def runs(data: Path) -> Runs:
     neu, tiles = data / "neu", data / "magnetic-tile"
-    experiments: dict[str, tuple[Options | None, bool]] = {
-        **{str(architecture): (Options(architecture), False) for architecture in Architecture},
-        "surfnet-contiguous": (Options(), True),
-        "surfnet-paper": (Options(recipe=Recipe.PAPER), False),
+    experiments: dict[str, tuple[ClassifierOptions | None, bool]] = {
+        **{str(architecture): (ClassifierOptions(architecture), False) for architecture in Architecture},
+        "surfnet-contiguous": (ClassifierOptions(), True),
+        "surfnet-paper": (ClassifierOptions(recipe=Recipe.PAPER), False),
         "tree": (None, False),
     }
     found: Runs = {}
@@ -49,7 +49,7 @@ def examples_in(folder: Path) -> list[Example]:
     return collect([folder]).examples
 
 
-def _neu_fold(folder: Path, options: Options | None, contiguous: bool, fold: int) -> Figures:
+def _neu_fold(folder: Path, options: ClassifierOptions | None, contiguous: bool, fold: int) -> Figures:
     split = make_folds(examples_in(folder), FOLDS, 0, contiguous=contiguous)[fold]
     if options is None:
         started, tree = time.process_time(), TextureTree(split.learnt)
@@ -65,13 +65,13 @@ def _new_class(folder: Path, number: int) -> Figures:
     examples = examples_in(folder)
     label = sorted({example.label for example in examples})[number]
     learnt = hold_out([example for example in examples if example.label != label], 0, contiguous=False).learnt
-    return {"label": label} | _test(Split(learnt, [e for e in examples if e.label == label]), Options())[1]
+    return {"label": label} | _test(Split(learnt, [e for e in examples if e.label == label]), ClassifierOptions())[1]
 
 
 def _few_defects(folder: Path, augmentation: Augmentation, seed: int) -> Figures:
     """Classes count equally, since most patches are good."""
     split = few_defects_split(examples_in(folder), seed)
-    outcomes, figures = _test(split, Options(augmentation=augmentation, seed=seed))
+    outcomes, figures = _test(split, ClassifierOptions(augmentation=augmentation, seed=seed))
     truth, answers = np.array([(outcome.example.label, outcome.best) for outcome in outcomes]).T
     return figures | {
         "accuracy": metrics.balanced_accuracy_score(truth, answers),
@@ -93,7 +93,7 @@ def few_defects_split(examples: list[Example], seed: int) -> Split:
     return Split(*([e for e in examples if (items[e.path] in chosen) == side] for side in (True, False)))
 
 
-def _test(split: Split, options: Options) -> tuple[list[Outcome], Figures]:
+def _test(split: Split, options: ClassifierOptions) -> tuple[list[Outcome], Figures]:
     started = time.process_time()
     _, outcomes = train_and_test("benchmark", split, options)
     named = [outcome for outcome in outcomes if outcome.found.label != UNKNOWN]

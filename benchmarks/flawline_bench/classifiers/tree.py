@@ -9,7 +9,7 @@ from skimage import feature
 from sklearn.tree import DecisionTreeClassifier
 
 from flawline.scan import Pixels
-from flawline_training.classifiers.examples import Example
+from flawline_training.data.examples import Example
 
 _PERCENTILES = 1, 10, 25, 50, 75, 90, 99
 _PROPERTIES = "contrast", "dissimilarity", "homogeneity", "energy", "correlation"

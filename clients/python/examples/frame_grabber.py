@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from flawline.scan import Pixels
-from flawline.synth.parts import Split, make_part
 from flawline_client import Client
+from flawline_synth.parts import Split, make_part
 
 PARTS, STRIP_LINES = 4, 128
 

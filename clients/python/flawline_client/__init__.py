@@ -3,8 +3,8 @@
 from flawline.classification import Classification, ClassifierInfo
 from flawline.errors import Cause, FlawlineError
 from flawline.result import Defect, ModelInfo, Result, Section, Verdict
-from flawline.tls import Tls
 from flawline_client.client import Client
+from flawline_net.tls import Tls
 
 __all__ = [
     "Cause",

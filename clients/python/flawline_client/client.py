@@ -17,12 +17,12 @@ from flawline.classification import Classification, ClassifierInfo
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.result import ModelInfo, Result, Section
 from flawline.scan import DEFAULT_ADDRESS, MAX_PIXELS, RawPixels, Strip, format_of
-from flawline.tls import Tls
 from flawline.v1 import inspection_pb2 as pb
 from flawline_client.batches import batches_of
 from flawline_client.connection import Connection
 from flawline_client.lane import Lane, explain
 from flawline_client.ticket import Ticket
+from flawline_net.tls import Tls
 
 T = TypeVar("T")
 _STRIP_BYTES = 2**20

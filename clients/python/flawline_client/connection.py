@@ -7,10 +7,10 @@ from contextlib import suppress
 import grpc
 
 from flawline import wire
-from flawline.tls import Tls
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceStub
 from flawline_client.lane import Lane, explain
+from flawline_net.tls import Tls
 
 _OPTIONS = (
     # gRPC would otherwise send the plant's scans through whatever proxy the environment names.

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     import onnx
 
     from flawline_engine.backends.base import Runner, Sizes
-    from flawline_engine.classifier import Classifier
-    from flawline_engine.inspector import Inspector
+    from flawline_engine.inspection.classifier import Classifier
+    from flawline_engine.inspection.inspector import Inspector
 
 Opened = TypeVar("Opened", bound="Inspector | Classifier")
 _log = logging.getLogger(__name__)

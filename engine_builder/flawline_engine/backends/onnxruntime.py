@@ -5,7 +5,7 @@ import onnxruntime as ort
 
 from flawline.errors import EngineError
 from flawline_engine.backends.base import Shape, Tensors
-from flawline_engine.precision import to_fp16
+from flawline_engine.graph.precision import to_fp16
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 

@@ -7,8 +7,8 @@ import openvino as ov
 
 from flawline.errors import EngineError
 from flawline_engine.backends.base import Pool, Shape, Tensors
-from flawline_engine.graph import PIXELS
-from flawline_engine.precision import to_bf16
+from flawline_engine.graph.precision import to_bf16
+from flawline_engine.graph.segmenter import PIXELS
 
 _CORE = ov.Core()
 """One for the life of the process. A core gives the thread that first uses it a stack for signal handlers, and frees

@@ -10,6 +10,7 @@ from flawline.errors import Cause, PartError
 from flawline.mask import Bools
 from flawline.metadata import Capture, Exposure
 from flawline_engine.capture.columns import BLACK, BRIEFLY_STUCK, STILL, STUCK, WHITE
+from flawline_engine.capture.measuring import Measured
 from flawline_engine.capture.recent import Sender
 from flawline_engine.capture.rows import (
     AVERAGED_ROWS,
@@ -21,7 +22,6 @@ from flawline_engine.capture.rows import (
     run_lengths,
     running_mean,
 )
-from flawline_engine.capture.survey import Measured
 from flawline_engine.capture.texture import PLACE, Figure, Region
 from flawline_engine.capture.texture_faults import BLURRED, NOISY, TextureFault, TextureLimits, texture_faults
 

@@ -9,7 +9,7 @@ from flawline.metadata import Capture, Exposure, Extent, Geometry, Metadata
 from flawline_engine.capture.checks import CLEAR_TRAVEL
 from flawline_engine.capture.columns import BRIEFLY_STUCK, STUCK
 from flawline_engine.capture.limits import SPARE_COLUMNS, SPARE_ROWS, Bounds, focus_of, learn_exposure
-from flawline_engine.capture.survey import measure
+from flawline_engine.capture.measuring import measure
 from flawline_engine.capture.texture import PLACE, Figure, Region
 
 _PATCH_LEEWAY: dict[Figure, Bounds] = {

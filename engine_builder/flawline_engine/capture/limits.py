@@ -8,8 +8,8 @@ import numpy as np
 from flawline.metadata import Capture, Exposure, Geometry, Looks
 from flawline.scan import Pixels
 from flawline_engine.capture.columns import KINDS
+from flawline_engine.capture.measuring import Measured, measure
 from flawline_engine.capture.rows import BLOCK_ROWS, Figures, run_lengths, running_mean
-from flawline_engine.capture.survey import Measured, measure
 from flawline_engine.capture.texture import PLACE, Figure, Region
 from flawline_engine.capture.texture_faults import look_distances, unbounded
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from flawline.mask import Bools
 from flawline.metadata import Capture
+from flawline_engine.capture.measuring import Measured
 from flawline_engine.capture.rows import Figures
-from flawline_engine.capture.survey import Measured
 from flawline_engine.capture.texture import PLACE, TILE_PX, Figure, Region
 
 BLURRED = "blurred: check the focus, and that the lens is clean"

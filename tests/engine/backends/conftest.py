@@ -1,7 +1,7 @@
 import pytest
 
 from flawline.metadata import Extent, Geometry
-from flawline_engine.graph import specialise
+from flawline_engine.graph.segmenter import specialise
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from flawline.errors import EngineError
 from flawline_engine.backends import Backend
-from flawline_engine.engine import open_engine
+from flawline_engine.inspection.outputs import open_engine
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def watch(event, arguments):
 
 sys.addaudithook(watch)
 from flawline_engine.backends import Backend
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
 
 for backend in (Backend.OPENVINO, Backend.ONNXRUNTIME_CPU):

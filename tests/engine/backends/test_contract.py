@@ -10,12 +10,12 @@ from flawline.errors import EngineError
 from flawline.mask import iou
 from flawline.scan import PixelFormat, Strip
 from flawline_engine.backends import Backend
-from flawline_engine.classifier import CONFIDENCE_TOLERANCE, Classifier
-from flawline_engine.engine import open_engine
-from flawline_engine.graph import specialise
-from flawline_engine.inspector import Inspector
-from flawline_engine.self_test import SCORE_TOLERANCE, unpack_mask
-from flawline_engine.web import Web
+from flawline_engine.graph.segmenter import specialise
+from flawline_engine.inspection.classifier import CONFIDENCE_TOLERANCE, Classifier
+from flawline_engine.inspection.inspector import Inspector
+from flawline_engine.inspection.outputs import open_engine
+from flawline_engine.inspection.self_test import SCORE_TOLERANCE, unpack_mask
+from flawline_engine.inspection.web import Web
 from scenes import with_blot
 
 ON_A_GPU = [pytest.param(backend, marks=pytest.mark.gpu) for backend in (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA)]

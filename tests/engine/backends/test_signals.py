@@ -13,7 +13,7 @@ from scenes import eventually
 OPENING = """
 import signal, threading
 from flawline_engine.backends import Backend
-from flawline_engine.classifier import Classifier
+from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.model import ClassifierModel
 
 engines = [Classifier.open(ClassifierModel.load("demo"), Backend.OPENVINO) for _ in range(2)]

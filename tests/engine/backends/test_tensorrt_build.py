@@ -20,14 +20,14 @@ from flawline.mask import iou
 from flawline.metadata import Band
 from flawline.patches import fit_patch
 from flawline_engine.backends.tensorrt.build import build_plan
-from flawline_engine.builder import floats
-from flawline_engine.classifier import batch_sizes
-from flawline_engine.classifier_graph import specialise_classifier
-from flawline_engine.engine import scan_sizes
-from flawline_engine.graph import NETWORK, Processing, assemble, network_of, specialise
-from flawline_engine.precision import to_fp16
-from flawline_engine.segmenter import whole_scan_graph
-from flawline_engine.self_test import SCORE_TOLERANCE
+from flawline_engine.graph.builder import floats
+from flawline_engine.graph.classifier import specialise_classifier
+from flawline_engine.graph.precision import to_fp16
+from flawline_engine.graph.segmenter import NETWORK, Processing, assemble, network_of, specialise
+from flawline_engine.inspection.classifier import batch_sizes
+from flawline_engine.inspection.outputs import scan_sizes
+from flawline_engine.inspection.segmenter import whole_scan_graph
+from flawline_engine.inspection.self_test import SCORE_TOLERANCE
 from flawline_training.classifiers.export import export
 from flawline_training.classifiers.networks import Network, convolutions
 from flawline_training.classifiers.options import Architecture

@@ -10,9 +10,9 @@ import pytest
 from flawline.errors import EngineError
 from flawline.metadata import Extent
 from flawline_engine.backends import Backend
-from flawline_engine.classifier import Classifier
-from flawline_engine.engine import open_engine
-from flawline_engine.inspector import Inspector
+from flawline_engine.inspection.classifier import Classifier
+from flawline_engine.inspection.inspector import Inspector
+from flawline_engine.inspection.outputs import open_engine
 from scenes import with_blot
 
 

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from flawline.scan import Floats, Pixels
-from flawline_training.augmentation.contest import Match, as_batch, from_logs, run_contest, to_logs
+from flawline_training.augmentation.adversarial import Match, as_batch, from_logs, run_contest, to_logs
 from flawline_training.augmentation.networks import Critic, Translator
-from flawline_training.augmentation.options import Options, Size
+from flawline_training.augmentation.options import GeneratorOptions, Size
 from flawline_training.schedule import Progress
 
 _STEPS, _BATCH, _CROP_PX = 2000, 4, 48
@@ -24,7 +24,7 @@ class CycleGan:
     def __init__(
         self,
         surfaces: tuple[Sequence[Pixels], Sequence[Pixels]],
-        options: Options,
+        options: GeneratorOptions,
         rng: np.random.Generator,
         progress: Progress,
     ) -> None:

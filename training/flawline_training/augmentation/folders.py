@@ -15,12 +15,12 @@ from flawline.patches import PATCH_PX, fit_patch
 from flawline.scan import Pixels
 from flawline_training.augmentation.generate import Made
 from flawline_training.augmentation.sheets import ab_test, contact_sheet
-from flawline_training.classifiers.folds import Split
-from flawline_training.dataset import Scan
-from flawline_training.layout import images_in
-from flawline_training.masks import MaskFiles
-from flawline_training.naming import is_mask_folder, own_folders
-from flawline_training.provenance import PREFIX, write_manifest
+from flawline_training.data.conventions import is_mask_folder, own_folders
+from flawline_training.data.dataset import Scan
+from flawline_training.data.folds import Split
+from flawline_training.data.layout import images_in
+from flawline_training.data.masks import MaskFiles
+from flawline_training.data.provenance import PREFIX, write_manifest
 
 CONTACT_SHEET, AB_SHEET, AB_KEY = "contact_sheet.png", "ab_sheet.png", "ab_key.txt"
 _WINDOWS = 2000

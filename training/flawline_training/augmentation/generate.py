@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from flawline.allocator import keep_freed_memory
 from flawline.classification import GOOD
 from flawline.errors import FlawlineError
 from flawline.mask import Bools
 from flawline.scan import Pixels
+from flawline_engine.allocator import keep_freed_memory
 from flawline_training.augmentation.classical import Transform
 from flawline_training.augmentation.cyclegan import CycleGan
 from flawline_training.augmentation.labels import draw_label
-from flawline_training.augmentation.options import Method, Options, Size
+from flawline_training.augmentation.options import GeneratorOptions, Method, Size
 from flawline_training.augmentation.pix2pix import Pix2pix
-from flawline_training.classifiers.examples import Example
+from flawline_training.data.examples import Example
 from flawline_training.schedule import Progress, stages
 
 _GOOD_HOSTS = 0.5
@@ -35,7 +35,7 @@ class Made:
 
 def generate(
     real: Sequence[Example],
-    options: Options,
+    options: GeneratorOptions,
     other: Sequence[Pixels] = (),
     labels: Mapping[str, Sequence[Bools]] | None = None,
     progress: Progress = lambda _: None,
@@ -74,7 +74,7 @@ def _made(method: Method, like: Example, patch: Pixels, mask: Bools | None, orig
     return Made(method, replace(like, patch=patch, mask=mask, generated=True), origin)
 
 
-def _transformed(real: Sequence[Example], options: Options, rng: np.random.Generator) -> Iterator[Made]:
+def _transformed(real: Sequence[Example], options: GeneratorOptions, rng: np.random.Generator) -> Iterator[Made]:
     for example in _draws(real, options.count, rng):
         patch, mask = Transform.strong(rng).apply(example.patch, example.mask)
         yield _made(Method.CLASSICAL, example, patch, mask, example.patch)
@@ -83,7 +83,7 @@ def _transformed(real: Sequence[Example], options: Options, rng: np.random.Gener
 def _painted(
     real: Sequence[Example],
     labels: Mapping[str, Sequence[Bools]],
-    options: Options,
+    options: GeneratorOptions,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Iterator[Made]:
@@ -105,7 +105,11 @@ def _painted(
 
 
 def _translated(
-    real: Sequence[Example], other: Sequence[Pixels], options: Options, rng: np.random.Generator, progress: Progress
+    real: Sequence[Example],
+    other: Sequence[Pixels],
+    options: GeneratorOptions,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> Iterator[Made]:
     """Without a second surface, the two are the darker and the brighter half of this one."""
     good = [example for example in real if example.label == GOOD]

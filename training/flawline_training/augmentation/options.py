@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from flawline_training.options import check_positive
+from flawline_training.option_checks import check_positive
 
 if TYPE_CHECKING:
-    from flawline_training.classifiers.examples import Example
+    from flawline_training.data.examples import Example
 
 
 class Method(StrEnum):
@@ -32,7 +32,7 @@ class Size(StrEnum):
 
 
 @dataclass(frozen=True)
-class Options:
+class GeneratorOptions:
     methods: tuple[Method, ...]
     count: int = 100
     """For each class and method."""

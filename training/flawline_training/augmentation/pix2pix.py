@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from flawline.mask import Bools
 from flawline.scan import Floats, Pixels
+from flawline_training.augmentation.adversarial import Match, as_batch, from_logs, run_contest, to_logs
 from flawline_training.augmentation.classical import Transform
-from flawline_training.augmentation.contest import Match, as_batch, from_logs, run_contest, to_logs
 from flawline_training.augmentation.networks import Critic, UNet
-from flawline_training.augmentation.options import Options, Size
-from flawline_training.classifiers.examples import Example, balance
+from flawline_training.augmentation.options import GeneratorOptions, Size
+from flawline_training.data.examples import Example, balance
 from flawline_training.schedule import Progress
 
 _STEPS, _BATCH = 2000, 8
@@ -33,7 +33,7 @@ class Pix2pix:
         self,
         defects: Sequence[Example],
         surfaces: Sequence[Example],
-        options: Options,
+        options: GeneratorOptions,
         rng: np.random.Generator,
         progress: Progress,
     ) -> None:

@@ -10,7 +10,7 @@ from flawline.patches import fit_patch
 from flawline.scan import Pixels
 from flawline_training.augmentation.generate import Made
 from flawline_training.augmentation.options import Method
-from flawline_training.classifiers.examples import Example
+from flawline_training.data.examples import Example
 
 PAIRS_A_ROW, TEST_PAIRS = 5, 10
 _SIDE_PX, _CAPTION_PX, _GAP_PX = 128, 22, 4

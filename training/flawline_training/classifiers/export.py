@@ -12,12 +12,12 @@ from flawline.errors import ModelError
 from flawline.patches import PATCH_PX
 from flawline.scan import Floats, Pixels
 from flawline_engine.backends import Backend, open_runner
-from flawline_engine.builder import floats
-from flawline_engine.classifier import batch_sizes
-from flawline_engine.classifier_graph import BLANK_VARIANCE, CONFIDENCES, assemble_classifier
-from flawline_engine.graph import PIXELS
+from flawline_engine.graph.builder import floats
+from flawline_engine.graph.classifier import BLANK_VARIANCE, CONFIDENCES, assemble_classifier
+from flawline_engine.graph.segmenter import PIXELS
+from flawline_engine.inspection.classifier import batch_sizes
 from flawline_training.classifiers.networks import Network
-from flawline_training.export import trace
+from flawline_training.segmenters.export import trace
 
 _TOLERANCE = 2e-3
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from flawline.errors import FlawlineError
-from flawline_training.options import check_positive
+from flawline_training.option_checks import check_positive
 
 
 class Architecture(StrEnum):
@@ -28,7 +28,7 @@ class Augmentation(StrEnum):
 
 
 @dataclass(frozen=True)
-class Options:
+class ClassifierOptions:
     architecture: Architecture = Architecture.SURFNET
     recipe: Recipe = Recipe.TUNED
     augmentation: Augmentation = Augmentation.AUTO

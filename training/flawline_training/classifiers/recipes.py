@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from flawline.scan import Pixels
 from flawline_training.augmentation.classical import Transform
-from flawline_training.classifiers.examples import Example, balance
 from flawline_training.classifiers.networks import Network, convolutions
-from flawline_training.classifiers.options import Architecture, Augmentation, Options, Recipe
+from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
+from flawline_training.data.examples import Example, balance
 from flawline_training.optimiser import Optimiser
 from flawline_training.schedule import Progress, Schedule, fast_precision, training_device
 
@@ -46,7 +46,11 @@ class _Batches:
 
 
 def fit(
-    examples: Sequence[Example], labels: Sequence[str], options: Options, rng: np.random.Generator, progress: Progress
+    examples: Sequence[Example],
+    labels: Sequence[str],
+    options: ClassifierOptions,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> Network:
     device, paper = training_device(), options.recipe is Recipe.PAPER
     network = Network(*convolutions(options.architecture), len(labels))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from flawline import pages, report
-from flawline_training.classifiers.cleansing import Dropped
+from flawline_reports import embedding, pages
 from flawline_training.classifiers.scores import Outcome, Scores, headlines, table
+from flawline_training.data.cleansing import Dropped
 
 _SHOWN = 24
 
@@ -16,7 +16,7 @@ def render_report(
     wrong = sorted((o for o in known if not o.right), key=lambda o: -o.found.confidence)
     unsure = sorted((o for o in known if o.right), key=lambda o: o.found.confidence)
     mistakes, doubts = (
-        [(outcome, report.picture_uri(outcome.example.patch)) for outcome in chosen]
+        [(outcome, embedding.picture_uri(outcome.example.patch)) for outcome in chosen]
         for chosen in (wrong[:_SHOWN], unsure[: _SHOWN // 2])
     )
     return pages.render(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from sklearn import metrics
 
 from flawline.classification import UNKNOWN, Classification
-from flawline_engine.classifier import Classifier
-from flawline_training.classifiers.examples import Example
-from flawline_training.evaluation import Rate
+from flawline_engine.inspection.classifier import Classifier
+from flawline_training.data.examples import Example
+from flawline_training.evaluation.segmenter import Rate
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from flawline.allocator import keep_freed_memory
 from flawline.classification import GOOD
 from flawline.metadata import ClassifierMetadata
 from flawline.scan import Pixels
-from flawline_engine.classifier import Classifier
+from flawline_engine.allocator import keep_freed_memory
+from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.model import ClassifierModel
 from flawline_training.augmentation.generate import generate
-from flawline_training.augmentation.options import Method
-from flawline_training.augmentation.options import Options as GeneratorOptions
-from flawline_training.classifiers.examples import Example
+from flawline_training.augmentation.options import GeneratorOptions, Method
 from flawline_training.classifiers.export import export
-from flawline_training.classifiers.folds import Split
 from flawline_training.classifiers.networks import Network
-from flawline_training.classifiers.options import Augmentation, Options
+from flawline_training.classifiers.options import Augmentation, ClassifierOptions
 from flawline_training.classifiers.recipes import fit
 from flawline_training.classifiers.scores import Outcome, classify_examples
+from flawline_training.data.examples import Example
+from flawline_training.data.folds import Split
 from flawline_training.schedule import Progress, stages
 
 _CHECKED, _FEW_ITEMS = 32, 10
@@ -33,7 +32,7 @@ _log = logging.getLogger(__name__)
 def train_classifier(
     name: str,
     examples: Sequence[Example],
-    options: Options,
+    options: ClassifierOptions,
     seen: Collection[str] = (),
     progress: Progress = lambda _: None,
 ) -> ClassifierModel:
@@ -71,7 +70,7 @@ def package(
     network: Network,
     labels: Sequence[str],
     patches: Sequence[Pixels],
-    options: Options,
+    options: ClassifierOptions,
     trained_on: tuple[str, ...],
 ) -> ClassifierModel:
     """The export is checked on `patches`, one of which becomes the known answer."""
@@ -92,7 +91,7 @@ def package(
 
 
 def train_and_test(
-    name: str, split: Split, options: Options, seen: Collection[str] = (), progress: Progress = lambda _: None
+    name: str, split: Split, options: ClassifierOptions, seen: Collection[str] = (), progress: Progress = lambda _: None
 ) -> tuple[ClassifierModel, list[Outcome]]:
     """The test goes through the exported file, on the engine that will serve it."""
     model = train_classifier(name, split.learnt, options, seen, progress)

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Self
 
-from flawline.address import Address
 from flawline.errors import FlawlineError
 from flawline.result import ModelInfo, Result
 from flawline.scan import DEFAULT_ADDRESS, RawPixels
-from flawline.tls import Tls
 from flawline_client.client import Client
 from flawline_client.gateway.handshake import Handshake
 from flawline_client.gateway.modbus import ModbusServer
 from flawline_client.gateway.reporter import Reporter
 from flawline_client.gateway.trigger import Timing, Trigger
+from flawline_net.address import Address
+from flawline_net.tls import Tls
 
 DEFAULT_LISTEN = "127.0.0.1:5020"
 _POLL_S = 0.5

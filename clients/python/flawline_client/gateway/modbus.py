@@ -14,9 +14,9 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.server.requesthandler import ServerRequestHandler
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from flawline.address import Address
 from flawline.errors import FlawlineError
 from flawline_client.gateway.handshake import COMMAND_WORDS, STATUS_WORDS, Handshake
+from flawline_net.address import Address
 
 STATUS_ADDRESS = 100
 _WRITE_FUNCTIONS = 6, 16, 22, 23

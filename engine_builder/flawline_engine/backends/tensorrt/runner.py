@@ -7,7 +7,7 @@ from flawline_engine.backends.base import Pool, Shape, Sizes, Tensors
 from flawline_engine.backends.tensorrt import cache, cuda, library
 from flawline_engine.backends.tensorrt.build import build_plan
 from flawline_engine.backends.tensorrt.context import Context
-from flawline_engine.precision import to_fp16
+from flawline_engine.graph.precision import to_fp16
 
 
 class TensorRtRunner:

@@ -1,0 +1,1 @@
+"""Synthetic parts through a real server, for a first look."""

@@ -1,0 +1,1 @@
+"""From a model and pixels to a result. Start reading at `inspector`."""

@@ -1,0 +1,1 @@
+"""The gRPC services, which turn calls into jobs for the pipeline."""

@@ -1,0 +1,1 @@
+"""Addresses and TLS files, which servers and clients read in the same way."""

@@ -1,0 +1,1 @@
+"""What pages and reports share: templates, embedded plots, and overlays."""

@@ -1,0 +1,1 @@
+"""Reading the folders of images that users give."""

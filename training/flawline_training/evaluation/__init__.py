@@ -1,0 +1,1 @@
+"""Measuring a segmenter on a test set."""

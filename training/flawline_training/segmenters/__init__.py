@@ -1,0 +1,1 @@
+"""Training segmenters. Each architecture is a package of its own."""

@@ -1,0 +1,1 @@
+"""The network and the recipe of Prappacher et al. (2020)."""
