@@ -1,8 +1,13 @@
 """What a classifier says about a patch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+from flawline.errors import PartError
+from flawline.served import ServedInfo
+
+Patch = TypeVar("Patch")
 UNKNOWN = "unknown"
 GOOD = "good"
 """The name of the class, and of the folder, that holds sound surface."""
@@ -21,15 +26,18 @@ class Classification:
 
 
 @dataclass(frozen=True)
-class ClassifierInfo:
+class ClassifierInfo(ServedInfo):
     """A classifier as it is being served. One that is attached to a segmenter has that one's name."""
 
-    name: str
-    sha256: str
-    backend: str
-    device: str
-    precision: str
-    architecture: str
     labels: tuple[str, ...]
     min_confidence: float
     bits: int | None
+
+
+def classify_valid(
+    patches: Sequence[Patch | PartError], classify: Callable[[list[Patch]], Iterable[Classification]]
+) -> list[Classification]:
+    """One answer for each entry, in order. An error keeps its place, and `classify` gets the rest, if any."""
+    valid = [patch for patch in patches if not isinstance(patch, PartError)]
+    answers = iter(classify(valid) if valid else ())
+    return [Classification(error=str(patch)) if isinstance(patch, PartError) else next(answers) for patch in patches]

@@ -11,6 +11,7 @@ from flawline.classification import UNKNOWN
 from flawline.errors import Cause, PartError
 from flawline.mask import Bools, Mask
 from flawline.metadata import Geometry
+from flawline.served import ServedInfo
 
 MAX_DEFECTS = 20_000
 """The most defects that a result lists, so that it fits a default gRPC message."""
@@ -46,15 +47,9 @@ class Defect:
 
 
 @dataclass(frozen=True)
-class ModelInfo:
+class ModelInfo(ServedInfo):
     """A model as it is being served."""
 
-    name: str
-    sha256: str
-    backend: str
-    device: str
-    precision: str
-    architecture: str
     threshold: float
     geometry: Geometry
     bits: int | None

@@ -4,14 +4,14 @@ import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flawline.classification import Classification
+from flawline.classification import Classification, classify_valid
 from flawline.errors import FlawlineError, PartError
 from flawline.scan import Pixels, to_grey
 from flawline_cli.arguments import (
@@ -24,6 +24,7 @@ from flawline_cli.arguments import (
     TlsKeyOption,
     image_files,
 )
+from flawline_cli.inspecting import NO_MODEL, bits_on_server
 from flawline_cli.terminal import printable
 from flawline_engine.backends import Backend
 from flawline_net.tls import Tls
@@ -48,20 +49,19 @@ def classify(
     from flawline.images import read_each
 
     files, failed = image_files(paths), False
-    with _namer(model, server, backend, Tls.if_any(tls_ca, tls_cert, tls_key)) as (name, remembered):
-        patches = map(_patch, read_each([Path(file) for file in files], bits, remembered))
+    tls = Tls.if_any(tls_ca, tls_cert, tls_key)
+    with _open_classifier(model, server, backend, tls) as (classify_batch, remembered_bits):
+        patches = map(_patch, read_each([Path(file) for file in files], bits, remembered_bits))
         for first in range(0, len(files), _BATCH):
-            batch = list(itertools.islice(patches, _BATCH))
-            answers = iter(name([patch for patch in batch if not isinstance(patch, Classification)]))
-            for file, patch in zip(files[first : first + _BATCH], batch, strict=True):
-                found = patch if isinstance(patch, Classification) else next(answers)
+            answers = classify_valid(list(itertools.islice(patches, _BATCH)), classify_batch)
+            for file, found in zip(files[first : first + _BATCH], answers, strict=True):
                 print(_as_json(file, found) if as_json else _as_text(file, found))
                 failed |= bool(found.error)
     raise typer.Exit(2 if failed else 0)
 
 
 @contextmanager
-def _namer(
+def _open_classifier(
     model: str | None, server: str | None, backend: Backend, tls: Tls | None
 ) -> Iterator[tuple[Callable[[Sequence[Pixels]], list[Classification]], int | None]]:
     """Yields the function that names a batch, and the bit depth that the classifier remembers."""
@@ -71,11 +71,8 @@ def _namer(
         if backend is not Backend.AUTO:
             raise FlawlineError("the server sets its own --backend")
         with Client(server, model=model or "", tls=tls) as client:
-            infos = []
-            # Then each file gets its own error.
-            with suppress(FlawlineError):
-                infos = client.classifiers()
-            yield client.classify, next((info.bits for info in infos[::-1] if model in (None, info.name)), None)
+            # With no name, the server prefers a classifier of its own to the attached ones, which it lists first.
+            yield client.classify, bits_on_server(lambda: client.classifiers()[::-1], model)
     elif model:
         from flawline_engine.inspection.classifier import Classifier
         from flawline_engine.model import ClassifierModel
@@ -83,17 +80,18 @@ def _namer(
         with Classifier.open(ClassifierModel.load(model), backend) as classifier:
             yield classifier.classify, classifier.info.bits
     else:
-        raise FlawlineError("give --model MODEL or --server HOST:PORT")
+        raise FlawlineError(NO_MODEL)
 
 
-def _patch(reading: Future[Pixels]) -> Pixels | Classification:
+def _patch(reading: Future[Pixels]) -> Pixels | PartError:
     """Fitted at once, so that a batch of large files takes no more memory than one of small ones."""
     from flawline.patches import fit_patch
 
     try:
         return fit_patch(to_grey(reading.result()))
     except PartError as error:
-        return Classification(error=str(error))
+        # A copy, because the traceback holds the file's pixels.
+        return PartError(error.cause, str(error))
 
 
 def _as_json(file: str, found: Classification) -> str:

@@ -4,15 +4,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
+from flawline.classification import UNKNOWN, ClassifierInfo
 from flawline.errors import FlawlineError, PartError
-from flawline.result import Result, Verdict
+from flawline.result import ModelInfo, Result, Verdict
 from flawline.scan import Pixels
 from flawline_cli.arguments import (
     MODEL_HELP,
@@ -30,6 +31,7 @@ from flawline_cli.terminal import printable
 from flawline_engine.backends import Backend
 from flawline_net.tls import Tls
 
+NO_MODEL = "give --model MODEL or --server HOST:PORT"
 _EXIT_CODES = {Verdict.OK: 0, Verdict.NOK: 1, Verdict.ERROR: 2}
 
 
@@ -59,9 +61,9 @@ def inspect(
     keep_freed_memory()
     files = image_files(paths)
     names = _output_names(files) if masks or overlays or patches else [Path()] * len(files)
-    code = 0
-    with _judge(model, server, backend, threshold, Tls.if_any(tls_ca, tls_cert, tls_key)) as (judge, remembered):
-        readings = read_each([Path(file) for file in files], bits, remembered)
+    code, tls = 0, Tls.if_any(tls_ca, tls_cert, tls_key)
+    with _open_inspector(model, server, backend, threshold, tls) as (judge, remembered_bits):
+        readings = read_each([Path(file) for file in files], bits, remembered_bits)
         for file, name, reading in zip(files, names, readings, strict=True):
             try:
                 pixels = reading.result()
@@ -78,7 +80,7 @@ def inspect(
 
 
 @contextmanager
-def _judge(
+def _open_inspector(
     model: str | None, server: str | None, backend: Backend, threshold: float | None, tls: Tls | None
 ) -> Iterator[tuple[Callable[[Pixels, str], Result], int | None]]:
     """Yields the function that judges a scan, and the bit depth that the model remembers."""
@@ -88,11 +90,7 @@ def _judge(
         if threshold is not None or backend is not Backend.AUTO:
             raise FlawlineError("the server sets its own --threshold and --backend")
         with Client(server, model=model or "", tls=tls, replay=True) as client:
-            infos = []
-            # Then each file gets its own ERROR.
-            with suppress(FlawlineError):
-                infos = client.models()
-            yield client.inspect, next((info.bits for info in infos if model in (None, info.name)), None)
+            yield client.inspect, bits_on_server(client.models, model)
     elif model:
         from flawline_engine.inspection.inspector import Inspector
         from flawline_engine.model import Model
@@ -100,17 +98,30 @@ def _judge(
         with Inspector.open(Model.load(model), backend, threshold) as inspector:
             yield inspector.inspect, inspector.info.bits
     else:
-        raise FlawlineError("give --model MODEL or --server HOST:PORT")
+        raise FlawlineError(NO_MODEL)
+
+
+def bits_on_server(list_served: Callable[[], Sequence[ModelInfo | ClassifierInfo]], name: str | None) -> int | None:
+    """The bit depth that the first model of this name remembers. With no name, that of the first of all."""
+    try:
+        served = list_served()
+    except FlawlineError:
+        # Each file then gets its own error.
+        return None
+    return next((info.bits for info in served if name in (None, info.name)), None)
 
 
 def _output_names(files: Sequence[str]) -> list[Path]:
     """Each file's stem, below as much of its folder as tells it from the others."""
     paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 - a link keeps its own name
     root = os.path.commonpath([path.parent for path in paths])
+    whole_names = [path.relative_to(root) for path in paths]
     stems = [Path(path.stem) for path in paths]
-    below = [path.relative_to(root) for path in paths]
-    distinct = len(set(paths))
-    return next(names for names in (stems, [p.with_suffix("") for p in below], below) if len(set(names)) == distinct)
+    stems_in_folders = [name.with_suffix("") for name in whole_names]
+    for names in (stems, stems_in_folders):
+        if len(set(names)) == len(set(paths)):
+            return names
+    return whole_names
 
 
 def _write_pictures(pixels: Pixels, result: Result, mask: Path | None, overlay: Path | None) -> None:
@@ -126,13 +137,11 @@ def _write_pictures(pixels: Pixels, result: Result, mask: Path | None, overlay: 
 
 def _write_patches(pixels: Pixels, result: Result, folder: Path, name: Path) -> None:
     """What the second stage sees."""
-    from flawline.classification import UNKNOWN
     from flawline.images import write_image
     from flawline_engine.inspection.second_stage import cut_windows
 
-    for number, (defect, window) in enumerate(
-        zip(result.defects, cut_windows(result.defects, pixels), strict=False), 1
-    ):
+    windows = cut_windows(result.defects, pixels)
+    for number, (defect, window) in enumerate(zip(result.defects, windows, strict=False), 1):
         # A kind comes from a model file or a server, and must not lead out of the folder.
         kind = re.sub(r"[/\\]|^\.", "_", defect.kind or UNKNOWN)
         write_image(folder / kind / f"{name}_{number}.png", window)
@@ -151,7 +160,8 @@ def _as_json(file: str, result: Result) -> str:
 
 
 def _as_text(file: str, result: Result) -> str:
-    line = f"{result.verdict:<5} {'-' if result.error else f'{result.score:.3f}':>5}  {file}"
+    score = "-" if result.error else f"{result.score:.3f}"
+    line = f"{result.verdict:<5} {score:>5}  {file}"
     if result.error:
         line += f"  {result.error}"
     elif result.defects:

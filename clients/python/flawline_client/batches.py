@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from flawline import wire
-from flawline.classification import Classification
 from flawline.errors import Cause, PartError
 from flawline.scan import MAX_PIXELS, RawPixels, Strip, format_of
 from flawline.v1 import inspection_pb2 as pb
@@ -11,9 +10,9 @@ from flawline.v1 import inspection_pb2 as pb
 _MOST_PATCHES, _FULL_BYTES = 256, 4 * 2**20
 
 
-def batches_of(patches: Iterable[RawPixels], bgr: bool, bits: int | None) -> Iterator[list[bytes | Classification]]:
+def batches_of(patches: Iterable[RawPixels], bgr: bool, bits: int | None) -> Iterator[list[bytes | PartError]]:
     """Each patch is encoded, or has its error in its place."""
-    batch, size = list[bytes | Classification](), 0
+    batch, size = list[bytes | PartError](), 0
     for patch in patches:
         try:
             pixel_format = format_of(patch, bgr=bgr, bits=bits)
@@ -22,7 +21,7 @@ def batches_of(patches: Iterable[RawPixels], bgr: bool, bits: int | None) -> Ite
             batch.append(wire.encode_request(pb.Strip(), Strip(0, pixel_format, patch)))
             size += patch.nbytes
         except PartError as error:
-            batch.append(Classification(error=str(error)))
+            batch.append(error.with_traceback(None))
         if len(batch) == _MOST_PATCHES or size >= _FULL_BYTES:
             yield batch
             batch, size = [], 0

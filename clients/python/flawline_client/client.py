@@ -13,7 +13,7 @@ import grpc
 import numpy as np
 
 from flawline import wire
-from flawline.classification import Classification, ClassifierInfo
+from flawline.classification import Classification, ClassifierInfo, classify_valid
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.result import ModelInfo, Result, Section
 from flawline.scan import DEFAULT_ADDRESS, MAX_PIXELS, RawPixels, Strip, format_of
@@ -165,8 +165,7 @@ class Client:
             raise FlawlineError(f"expected several patches, got one of shape {patches.shape}: put it in a list")
         found = list[Classification]()
         for batch in batches_of(patches, bgr, bits):
-            answers = iter(self._classify([entry for entry in batch if isinstance(entry, bytes)]))
-            found += [next(answers) if isinstance(entry, bytes) else entry for entry in batch]
+            found += classify_valid(batch, self._classify)
         return found
 
     def models(self) -> list[ModelInfo]:
@@ -211,8 +210,6 @@ class Client:
         return self._call(lambda to: to.stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout_s))
 
     def _classify(self, patches: list[bytes]) -> list[Classification]:
-        if not patches:
-            return []
         request = b"".join([*patches, pb.ClassifyRequest(model=self._header.model).SerializeToString()])
         try:
             return wire.decode_classifications(self._call(lambda to: to.classify(request, timeout=self._timeout_s)))
