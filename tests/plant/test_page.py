@@ -1,5 +1,12 @@
 import http.client
+import os
+import shutil
+import socket
 import ssl
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -7,10 +14,16 @@ import pytest
 import trustme
 from playwright.sync_api import expect, sync_playwright
 
+from flawline.errors import FlawlineError
 from flawline_client import Client
 from flawline_launcher.processes import fetch
+from flawline_net.address import Address
+from flawline_net.tls import Tls
+from flawline_server.page.process import running_page
 from scenes import eventually, with_blot
 
+SAMPLE = Path(__file__).parents[1] / "samples/journal-1"
+LOOPBACK = Address("127.0.0.1", 0)
 HOSTILE = '<img src=x onerror="document.title=1">&é'
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -37,39 +50,163 @@ def test_a_browser_finds_a_part_and_zooms_to_its_defects(program, serve, good, c
     assert all(url.startswith(server.page_url) for url in asked)
 
 
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory):
+    return shutil.copytree(SAMPLE, tmp_path_factory.mktemp("page") / "journal")
+
+
+@pytest.fixture(scope="module")
+def page(journal):
+    with running_page(LOOPBACK, journal, None) as address:
+        yield address
+
+
+def ask(address, path="/", method="GET", host=None, context=None):
+    place = str(address)
+    connection = http.client.HTTPSConnection(place, context=context) if context else http.client.HTTPConnection(place)
+    with closing(connection):
+        connection.request(method, path, headers={} if host is None else {"Host": host})
+        with connection.getresponse() as response:
+            response.read()
+            return response
+
+
 @pytest.mark.parametrize(
-    ("method", "path", "headers", "status"),
+    ("path", "media_type", "caching"),
     [
-        ("GET", "/?part=none", {}, 200),
-        ("POST", "/", {}, 501),
-        ("GET", "/results/999999", {}, 404),
-        ("GET", "/../journal.sqlite", {}, 404),
-        ("GET", "/", {"Host": "rebound.example"}, 403),
+        ("/", "text/html; charset=utf-8", "no-store"),
+        ("/?part=none%ff", "text/html; charset=utf-8", "no-store"),
+        ("/results/3", "text/html; charset=utf-8", "no-store"),
+        ("/results/2/scan.jpg", "image/jpeg", "private, max-age=60"),
+        ("/results/2/defects/0.jpg", "image/jpeg", "private, max-age=60"),
     ],
 )
-def test_it_is_read_only_and_answers_to_loopbacks_names_alone(server, method, path, headers, status):
-    connection = http.client.HTTPConnection(urlsplit(server.page_url).netloc)
-    connection.request(method, path, headers=headers)
-    assert connection.getresponse().status == status
+def test_no_other_site_may_frame_or_embed_an_answer(page, path, media_type, caching):
+    response = ask(page, path)
+    headers = response.headers
+    assert (response.status, headers["Content-Type"], headers["Cache-Control"]) == (200, media_type, caching)
+    assert {"default-src 'none'", "frame-ancestors 'none'"} <= set(headers["Content-Security-Policy"].split("; "))
+    assert headers["Cross-Origin-Resource-Policy"] == "same-origin"
 
 
-def test_beyond_loopback_it_follows_grpcs_rule(flawline, serve, tmp_path):
-    assert "--insecure" in flawline("serve", "demo", "--page", "0.0.0.0:0", status=2).stderr
-    ca, pem = trustme.CA(), tmp_path / "both.pem"
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/results/4",
+        "/results/2/",
+        "/results/" + "9" * 19,
+        "/results/1/scan.jpg",
+        "/results/2/defects/1.jpg",
+        "/../journal.sqlite",
+    ],
+)
+def test_what_the_journal_lacks_is_not_found(page, path):
+    assert ask(page, path).status == 404
+
+
+def test_it_is_read_only(page):
+    assert ask(page, method="POST").status == 501
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("LocalHost:80", 200),
+        ("127.0.0.2", 200),
+        ("[::1]:8080", 200),
+        ("rebound.example", 403),
+        ("localhost.rebound.example", 403),
+        ("[::1", 403),
+        ("", 403),
+    ],
+)
+def test_on_loopback_it_answers_to_loopbacks_names_alone(page, host, status):
+    assert ask(page, host=host).status == status
+
+
+def test_it_checks_the_name_on_ipv6_too(journal):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with running_page(Address("::1", 0), journal, None) as address:
+        assert (ask(address).status, ask(address, host="rebound.example").status) == (200, 403)
+
+
+def test_a_port_that_is_taken_is_an_error_before_the_start(page, journal):
+    with pytest.raises(FlawlineError, match="Change --page"), running_page(page, journal, None):
+        pass
+
+
+def test_it_is_unavailable_until_there_is_a_journal_and_logs_no_visitor(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("WEB_CONCURRENCY", "meant for another program")
+    with running_page(LOOPBACK, tmp_path / "journal", None) as address:
+        assert ask(address).status == 503
+        with socket.create_connection((address.host, address.port)) as confused:
+            confused.sendall(b"no request\r\n\r\n")
+            assert b"400" in confused.recv(100)
+        shutil.copytree(SAMPLE, tmp_path / "journal")
+        assert ask(address).status == 200
+    assert capfd.readouterr() == ("", "")
+
+
+def test_idle_and_slow_connections_hold_nobody_up(page):
+    with ExitStack() as stack:
+        for sent in [b"", b"GET / HTTP/1.1\r\nHo"] * 50:
+            stack.enter_context(socket.create_connection((page.host, page.port))).sendall(sent)
+        assert ask(page).status == 200
+
+
+def test_a_connection_that_never_finishes_its_request_is_dropped(journal):
+    script = (
+        "import socket, sys, pathlib; from flawline_server.page import web_server; web_server.IDLE_TIMEOUT_S = 0.1;"
+        "web_server.serve(socket.socket(fileno=int(sys.argv[1])), pathlib.Path(sys.argv[2]), True, None)"
+    )
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        command = [sys.executable, "-c", script, str(listener.fileno()), journal]
+        stack.callback(stack.enter_context(subprocess.Popen(command, pass_fds=[listener.fileno()])).kill)
+        slow = stack.enter_context(socket.create_connection(listener.getsockname()))
+        slow.sendall(b"GET / HT")
+        assert slow.recv(1) == b""
+
+
+@pytest.fixture
+def certificates(tmp_path):
+    """`own.pem` has a key and a certificate that `ca.pem` signed. `foreign.pem` has another authority's."""
+    ca = trustme.CA()
     ca.cert_pem.write_to_path(tmp_path / "ca.pem")
-    ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-    server = serve("demo", "--tls-cert", pem, "--tls-key", pem, "--tls-ca", tmp_path / "ca.pem")
+    for name, signer in ("own.pem", ca), ("foreign.pem", trustme.CA()):
+        signer.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / name)
+    return tmp_path
 
-    def status(context):
-        connection = http.client.HTTPSConnection(urlsplit(server.page_url).netloc, context=context)
-        connection.request("GET", "/")
-        return connection.getresponse().status
 
-    context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
-    with pytest.raises((ssl.SSLError, ConnectionError)):
-        status(context)
-    context.load_cert_chain(pem)
-    assert status(context) == 200
+def browser(certificates, shows=None):
+    context = ssl.create_default_context(cafile=certificates / "ca.pem")
+    if shows:
+        context.load_cert_chain(certificates / shows)
+    return context
+
+
+def test_with_tls_it_answers_to_any_name_and_never_in_the_clear(journal, certificates, capfd):
+    own = certificates / "own.pem"
+    with running_page(LOOPBACK, journal, Tls(certificate=own, key=own)) as address:
+        with pytest.raises((ConnectionError, http.client.HTTPException)):
+            ask(address)
+        with socket.create_connection((address.host, address.port)):
+            assert ask(address, host="panel.example", context=browser(certificates)).status == 200
+    assert capfd.readouterr() == ("", "")
+
+
+def test_beyond_loopback_it_follows_grpcs_rule(flawline, serve, certificates):
+    assert "--insecure" in flawline("serve", "demo", "--page", "0.0.0.0:0", status=2).stderr
+    own = certificates / "own.pem"
+    server = serve("demo", "--tls-cert", own, "--tls-key", own, "--tls-ca", certificates / "ca.pem")
+    address = urlsplit(server.page_url).netloc
+    for refused in None, "foreign.pem":
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            ask(address, context=browser(certificates, shows=refused))
+    assert ask(address, context=browser(certificates, shows="own.pem")).status == 200
 
 
 def test_its_process_yields_to_inspection_and_dies_with_the_server(serve):
@@ -77,5 +214,12 @@ def test_its_process_yields_to_inspection_and_dies_with_the_server(serve):
     fetch(server.page_url)
     [page] = psutil.Process(server.process.pid).children()
     assert page.nice() == 19
+    # Ctrl-C goes to a process group.
+    assert os.getpgid(page.pid) != os.getpgid(server.process.pid)
     server.process.kill()
     eventually(lambda: not page.is_running() or page.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_the_inspecting_process_loads_no_web_server():
+    script = "import sys, flawline_server.server; print(*{'starlette', 'uvicorn'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split() == []

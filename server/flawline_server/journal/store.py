@@ -79,6 +79,10 @@ class Journal:
             record = Record(*values)
             yield Entry(result_id, record, self.scans.find(result_id, record) if kept else None)
 
+    def entry(self, result_id: int) -> Entry | None:
+        found = list(self.find(Query(id=result_id)))
+        return found[0] if found else None
+
     def record(self, result_id: int) -> Record | None:
         row = self._db.execute(f"SELECT {_NAMES} FROM results WHERE id = ?", (result_id,)).fetchone()
         return Record(*row) if row else None
