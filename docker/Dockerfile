@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f docker/Dockerfile --target cpu -t flawline .
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --create-home flawline && install -d -o flawline /var/lib/flawline
 WORKDIR /source
 COPY . .
