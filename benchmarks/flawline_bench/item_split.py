@@ -32,8 +32,11 @@ def items_of(paths: Sequence[Path]) -> dict[Path, str]:
     if all(path.stem.startswith("kos") for path in paths):
         return {path: path.stem.partition("_")[0] for path in paths}
     numbers = {path: int(re.findall(r"\d+", path.stem)[-1]) for path in paths}
-    items, first, previous = {}, 0, -_SAME_TILE
-    for path in sorted(numbers, key=numbers.__getitem__):
-        first = first if numbers[path] - previous < _SAME_TILE else numbers[path]
-        items[path], previous = f"{first:08d}", numbers[path]
+    items = {}
+    first_of_tile, previous = 0, -_SAME_TILE
+    for path, number in sorted(numbers.items(), key=lambda pair: pair[1]):
+        if number - previous >= _SAME_TILE:
+            first_of_tile = number
+        items[path] = f"{first_of_tile:08d}"
+        previous = number
     return items

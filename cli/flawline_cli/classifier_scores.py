@@ -15,12 +15,12 @@ from flawline_engine.backends import Backend
 
 if TYPE_CHECKING:
     from flawline_engine.model import ClassifierModel
-    from flawline_training.classifiers.scores import Outcome
+    from flawline_training.classifiers.scores import Prediction
     from flawline_training.data.cleansing import Dropped
-    from flawline_training.data.examples import Collection
+    from flawline_training.data.examples import ExampleSet
 
 
-def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None = None) -> "Collection":
+def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None = None) -> "ExampleSet":
     from flawline.patches import PATCH_PX
     from flawline_training.data.examples import collect
 
@@ -42,19 +42,19 @@ def evaluate_classifier(
     if not fresh:
         raise FlawlineError(f"{folder} holds no real image that is new to {model.name}")
     with Classifier.open(model, backend) as classifier:
-        outcomes = classify_examples(classifier, [relabelled(example, model.metadata.labels) for example in fresh])
+        predictions = classify_examples(classifier, [relabelled(example, model.metadata.labels) for example in fresh])
     method = f"Tested on {len(fresh)} patches."
     if left_out := len(collection.examples) - len(fresh):
         method += f" Left out {left_out} that were generated or trained on."
     title = f"{model.name} on {folder.absolute().name}"
-    show_scores(model, title, method, [outcomes], collection.dropped, report, as_json)
+    show_scores(model, title, method, [predictions], collection.dropped, report, as_json)
 
 
 def show_scores(
     model: "ClassifierModel",
     title: str,
     method: str,
-    folds: Sequence[Sequence["Outcome"]],
+    folds: Sequence[Sequence["Prediction"]],
     dropped: Sequence["Dropped"],
     report: Path | None,
     as_json: bool,
@@ -65,8 +65,8 @@ def show_scores(
     if report:
         from flawline_training.classifiers.report import render_report
 
-        outcomes = [outcome for fold in folds for outcome in fold]
-        write_atomically(report, render_report(title, method, measured, outcomes, dropped))
+        predictions = [prediction for fold in folds for prediction in fold]
+        write_atomically(report, render_report(title, method, measured, predictions, dropped))
     if as_json:
         facts = {"model": model.name, "model_sha256": model.sha256, "method": method}
         print(json.dumps(facts | asdict(measured) | {"dropped": [asdict(image) for image in dropped]}))

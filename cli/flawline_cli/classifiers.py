@@ -16,7 +16,7 @@ from flawline_training.augmentation.options import GeneratorOptions, Method, Siz
 from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
 
 if TYPE_CHECKING:
-    from flawline_training.data.examples import Collection
+    from flawline_training.data.examples import ExampleSet
 
 Folders = Annotated[
     list[Path], typer.Argument(metavar="DIR...", help="Each with a folder for each class.", show_default=False)
@@ -54,36 +54,25 @@ def train_classifier(
     check_writable(out, report)
     import torch  # noqa: F401 - if it is missing, its extra is the one to name
 
-    from flawline_training.classifiers import train
-    from flawline_training.data.folds import Split, hold_out, make_folds
-    from flawline_training.schedule import stages
+    from flawline_training.classifiers.validation import plan_cross_validation, plan_single_fold, run_plan
 
     collection = collect_examples(folders, bits)
     _check_classes(collection)
-    options = replace(options, bits=collection.bits)
-    examples, seen = collection.examples, collection.seen
-    order = "contiguous" if contiguous else "random"
     if folds:
-        splits = [*make_folds(examples, folds, seed, contiguous=contiguous), Split(examples, [])]
-        method = f"{folds}-fold cross-validation, with {order} folds. The file has then learnt from every patch."
+        plan = plan_cross_validation(collection.examples, folds, seed, contiguous=contiguous, seen=collection.seen)
     else:
-        splits = [hold_out(examples, seed, contiguous=contiguous, seen=seen)]
-        method = f"Learnt from {len(splits[0].learnt)} patches, and tested on a {order} {len(splits[0].tested)} others."
-    outcomes = []
+        plan = plan_single_fold(collection.examples, seed, contiguous=contiguous, seen=collection.seen)
     # Every fold would repeat which backend it runs on.
     logging.getLogger("flawline_engine").setLevel(logging.WARNING)
     with progress_bar("Training") as progress:
-        for split, stage in zip(splits, stages(progress, len(splits)), strict=True):
-            model, tested = train.train_and_test(out.stem, split, options, seen, stage)
-            outcomes += [tested] if tested else []
+        model, predictions = run_plan(out.stem, plan, replace(options, bits=collection.bits), progress)
     model.save(out)
-    if not outcomes:
-        method = "Nothing was tested, because no real image is new to the generators."
-    show_scores(model, f"{out.stem}: {architecture}", method, outcomes, collection.dropped, report, as_json)
+    title = f"{out.stem}: {architecture}"
+    show_scores(model, title, plan.description, predictions, collection.dropped, report, as_json)
     typer.echo(f"Wrote {out}", err=as_json)
 
 
-def _check_classes(collection: "Collection") -> None:
+def _check_classes(collection: "ExampleSet") -> None:
     counts = Counter(example.label for example in collection.examples)
     listed = ", ".join(f"{label} {count}" for label, count in sorted(counts.items()))
     if len(counts) < 2:
@@ -141,13 +130,13 @@ def augment(
     from flawline_training.augmentation import folders as files
     from flawline_training.augmentation.generate import generate
     from flawline_training.data.dataset import good_scans
-    from flawline_training.data.folds import hold_out
+    from flawline_training.data.folds import single_fold
 
     check_writable(out / files.AB_KEY)
     real = [example for example in collect_examples(folders, bits, size.side_px).examples if not example.generated]
     if not real:
         raise FlawlineError("there are no usable real images to generate from")
-    split, scans = hold_out(real, seed, contiguous=contiguous), good_scans(other, bits) if other else []
+    split, scans = single_fold(real, seed, contiguous=contiguous), good_scans(other, bits) if other else []
     options = replace(options, methods=options.methods or tuple(Method.possible(split.learnt)))
     for name, given, needed in (("--other", other, Method.CYCLEGAN), ("--labels", labels, Method.PIX2PIX)):
         if given and method and needed not in method:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from flawline_bench.classifiers import peers
-from flawline_bench.classifiers.accuracy import examples_in, few_defects_split
+from flawline_bench.classifiers.accuracy import examples_in, few_defects_fold
 from flawline_bench.item_split import items_of
 
 
@@ -17,11 +17,11 @@ def test_the_peers_have_the_published_numbers_of_weights(make, published):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
-def test_no_tile_is_on_both_sides_of_the_few_defects_split(outside_folder, seed):
+def test_no_tile_is_on_both_sides_of_the_few_defects_fold(outside_folder, seed):
     examples = examples_in(outside_folder("FLAWLINE_DATA") / "magnetic-tile")
-    split, items = few_defects_split(examples, seed), items_of([example.path for example in examples])
-    assert not {items[e.path] for e in split.learnt} & {items[e.path] for e in split.tested}
-    assert [len({example.label for example in side}) for side in (split.learnt, split.tested)] == [6, 6]
+    fold, items = few_defects_fold(examples, seed), items_of([example.path for example in examples])
+    assert not {items[e.path] for e in fold.learnt} & {items[e.path] for e in fold.tested}
+    assert [len({example.label for example in side}) for side in (fold.learnt, fold.tested)] == [6, 6]
 
 
 def test_a_run_that_is_stored_is_not_made_again(outside_folder, tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import read_scan, write_image
 from flawline.scan import to_rgb
-from flawline_training.data.examples import balance, collect
-from flawline_training.data.folds import hold_out, make_folds
+from flawline_training.data.examples import balanced_odds, collect
+from flawline_training.data.folds import make_folds, single_fold
 from scenes import with_blot
 
 
@@ -93,7 +93,7 @@ def test_each_class_and_each_folder_within_it_gets_an_equal_share(folder, tmp_pa
     for number in range(3):
         write_image(tmp_path / f"foil/many/{number}.png", noise(100 + number))
     examples, shares = collect([folder, tmp_path / "foil"]).examples, Counter()
-    for example, odds in zip(examples, balance(examples), strict=True):
+    for example, odds in zip(examples, balanced_odds(examples), strict=True):
         shares[example.label, example.source] += odds
     assert shares == pytest.approx({("few", 0): 0.5, ("many", 0): 0.25, ("many", 1): 0.25})
 
@@ -119,12 +119,12 @@ def test_contiguous_folds_follow_the_files_numbers(folder):
     assert [int(e.path.stem) for e in second.tested if e.label == "many"] == list(range(10, 20))
 
 
-def test_the_hold_out_has_nothing_that_a_generator_saw(folder):
+def test_a_single_fold_tests_nothing_that_a_generator_saw(folder):
     examples = collect([folder]).examples
-    first = hold_out(examples, 0, contiguous=False)
+    first = single_fold(examples, 0, contiguous=False)
     assert Counter(example.label for example in first.tested) == {"many": 6, "few": 2}
     seen = {example.fingerprint for example in first.learnt}
-    assert hold_out(examples, 1, contiguous=False, seen=seen).tested == first.tested
+    assert single_fold(examples, 1, contiguous=False, seen=seen).tested == first.tested
 
 
 def test_too_few_items_are_refused(folder):
@@ -132,4 +132,4 @@ def test_too_few_items_are_refused(folder):
         make_folds(collect([folder]).examples, 50, 0, contiguous=False)
     write_image(folder / "lone/1.png", noise(9))
     with pytest.raises(FlawlineError, match="lone has images of only one item"):
-        hold_out(collect([folder]).examples, 0, contiguous=False)
+        single_fold(collect([folder]).examples, 0, contiguous=False)

@@ -8,13 +8,15 @@ from torch import nn
 from flawline.classification import Classification
 from flawline.errors import ModelError
 from flawline.images import find_images, read_scan, write_image
+from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.model import ClassifierModel
 from flawline_training.classifiers import networks, train
 from flawline_training.classifiers.export import export
 from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
-from flawline_training.classifiers.scores import Outcome, score
+from flawline_training.classifiers.scores import Prediction, score
+from flawline_training.classifiers.validation import plan_cross_validation, run_plan, train_and_test
 from flawline_training.data.examples import collect
-from flawline_training.data.folds import hold_out, make_folds
+from flawline_training.data.folds import make_folds, single_fold
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +60,16 @@ def test_cross_validation_scores_every_patch_and_the_file_learns_from_all(flawli
     assert "no real image that is new" in flawline("evaluate", tmp_path / "m.onnx", classes, status=2).stderr
 
 
+def test_cross_validation_opens_an_engine_only_for_the_networks_that_it_tests(examples, monkeypatch):
+    opened, open_classifier = [], Classifier.open
+    monkeypatch.setattr(Classifier, "open", lambda model: opened.append(model.sha256) or open_classifier(model))
+    plan, shares = plan_cross_validation(examples, 2, 0, contiguous=False), []
+    model, predictions = run_plan("m", plan, ClassifierOptions(Architecture.MULTIVIS, steps=1), shares.append)
+    assert len(opened) == len(predictions) == 2
+    assert model.sha256 not in opened
+    assert shares == pytest.approx([1 / 3, 2 / 3, 1])
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -67,11 +79,11 @@ def test_cross_validation_scores_every_patch_and_the_file_learns_from_all(flawli
     ],
 )
 def test_each_network_and_recipe_learns_a_binary_task(examples, options):
-    split = hold_out([e for e in examples if e.label != "scratch é"], 0, contiguous=False)
-    model, outcomes = train.train_and_test("binary", split, options)
-    truth = [outcome.example.label == "good" for outcome in outcomes]
+    fold = single_fold([e for e in examples if e.label != "scratch é"], 0, contiguous=False)
+    model, predictions = train_and_test("binary", fold, options)
+    truth = [prediction.example.label == "good" for prediction in predictions]
     assert (len(model.metadata.labels), set(truth)) == (2, {True, False})
-    assert sum(not outcome.right for outcome in outcomes) <= 2
+    assert sum(not prediction.is_right for prediction in predictions) <= 2
 
 
 def test_a_seed_gives_the_same_file_again(examples):
@@ -91,9 +103,9 @@ def test_generators_see_the_training_fold_alone(examples, monkeypatch):
         return made
 
     monkeypatch.setattr(train, "generate", spy)
-    split = make_folds(examples, 3, 0, contiguous=False)[0]
-    _, outcomes = train.train_and_test("m", split, ClassifierOptions(augmentation=Augmentation.NEURAL, steps=2))
-    assert (shown, [outcome.example for outcome in outcomes]) == (split.learnt, split.tested)
+    fold = make_folds(examples, 3, 0, contiguous=False)[0]
+    _, predictions = train_and_test("m", fold, ClassifierOptions(augmentation=Augmentation.NEURAL, steps=2))
+    assert (shown, [prediction.example for prediction in predictions]) == (fold.learnt, fold.tested)
     assert {new.method for new in made} == {"pix2pix", "cyclegan"}
 
 
@@ -124,12 +136,12 @@ def test_a_graph_that_differs_from_the_network_is_refused(examples, monkeypatch)
 
 
 def test_the_scores_of_a_known_table(examples):
-    def outcomes(truth, best, count, label=None):
+    def predictions(truth, best, count, label=None):
         found = Classification(label or best, 0.9, {"a": 0.1, "b": 0.1, best: 0.9})
-        return [Outcome(replace(examples[0], label=truth), found)] * count
+        return [Prediction(replace(examples[0], label=truth), found)] * count
 
-    first = outcomes("a", "a", 6) + outcomes("a", "b", 2, "unknown")
-    scores = score(["a", "b"], [first, outcomes("b", "a", 1) + outcomes("b", "b", 3)])
+    first = predictions("a", "a", 6) + predictions("a", "b", 2, "unknown")
+    scores = score(["a", "b"], [first, predictions("b", "a", 1) + predictions("b", "b", 3)])
     assert (scores.confusion, scores.accuracy.rate, scores.fold_accuracies) == ([[6, 2], [1, 3]], 0.75, [0.75, 0.75])
     assert vars(scores.by_class["a"]) == {"patches": 8, "precision": 6 / 7, "recall": 6 / 8, "specificity": 3 / 4}
     assert (scores.named.count, scores.right_when_named.rate) == (10, 0.9)
@@ -146,7 +158,7 @@ def test_one_class_is_refused_and_no_file_is_written(flawline, classes, tmp_path
 def test_real_steel_is_cleansed_and_learnt(outside_folder):
     collection = collect([outside_folder("FLAWLINE_DATA") / "neu"])
     assert [(image.reason, image.path[-15:]) for image in collection.dropped] == [("duplicate", "patches_105.jpg")]
-    _, outcomes = train.train_and_test(
-        "neu", hold_out(collection.examples, 0, contiguous=False), ClassifierOptions(steps=250)
+    _, predictions = train_and_test(
+        "neu", single_fold(collection.examples, 0, contiguous=False), ClassifierOptions(steps=250)
     )
-    assert sum(outcome.right for outcome in outcomes) >= 0.97 * len(outcomes)
+    assert sum(prediction.is_right for prediction in predictions) >= 0.97 * len(predictions)

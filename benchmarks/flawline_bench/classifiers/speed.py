@@ -14,7 +14,7 @@ from flawline.patches import PATCH_PX
 from flawline.scan import CYCLE_S, Pixels
 from flawline_bench.accuracy import Figures
 from flawline_bench.classifiers import peers
-from flawline_bench.classifiers.accuracy import FOLDS, NEU_CLASSES, Runs, examples_in
+from flawline_bench.classifiers.accuracy import NEU_CLASSES, Runs, examples_in, neu_fold
 from flawline_bench.classifiers.tree import TextureTree
 from flawline_bench.commands import command_seconds, median_seconds
 from flawline_client import Client
@@ -27,8 +27,8 @@ from flawline_synth.defects import Kind, add_defect
 from flawline_synth.surface import expose, good_surface
 from flawline_training.classifiers.networks import Network, convolutions
 from flawline_training.classifiers.options import Architecture, ClassifierOptions
-from flawline_training.classifiers.train import package, train_and_test
-from flawline_training.data.folds import make_folds
+from flawline_training.classifiers.train import to_model
+from flawline_training.classifiers.validation import train_and_test
 
 BATCHES = 1, 32, 1024
 _RUNS, _PARTS, _DEFECTS = 500, 60, 10
@@ -57,7 +57,9 @@ def _one_patch(name: str, make: Callable[[], peers.Body]) -> Figures:
     """From pixels to the label, through the same export and engine for every network."""
     keep_freed_memory()
     network, patches = Network(*make(), NEU_CLASSES).eval(), _patches(1)
-    model = package(name, name, network, [str(label) for label in range(NEU_CLASSES)], patches, ClassifierOptions(), ())
+    model = to_model(
+        name, name, network, [str(label) for label in range(NEU_CLASSES)], patches, ClassifierOptions(), ()
+    )
     with Classifier.open(model) as classifier:
         seconds = median_seconds(lambda: classifier.classify(patches), _RUNS)
         precision = classifier.info.precision
@@ -71,8 +73,8 @@ def _tree(folder: Path) -> Figures:
 
 
 def _one_fold(folder: Path) -> Figures:
-    split = make_folds(examples_in(folder), FOLDS, 0, contiguous=False)[0]
-    return {"seconds": median_seconds(lambda: train_and_test("benchmark", split, ClassifierOptions()))}
+    fold = neu_fold(folder, 0, contiguous=False)
+    return {"seconds": median_seconds(lambda: train_and_test("benchmark", fold, ClassifierOptions()))}
 
 
 def _over_grpc() -> Figures:

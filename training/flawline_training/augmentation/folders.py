@@ -17,7 +17,7 @@ from flawline_training.augmentation.generate import Made
 from flawline_training.augmentation.sheets import ab_test, contact_sheet
 from flawline_training.data.conventions import is_mask_folder, own_folders
 from flawline_training.data.dataset import Scan
-from flawline_training.data.folds import Split
+from flawline_training.data.folds import Fold
 from flawline_training.data.layout import images_in
 from flawline_training.data.masks import MaskFiles
 from flawline_training.data.provenance import PREFIX, write_manifest
@@ -51,9 +51,9 @@ def read_labels(folder: Path, side: int) -> dict[str, list[Bools]]:
     return labels
 
 
-def write_output(folder: Path, made: list[Made], split: Split, others: Iterable[str], seed: int) -> None:
+def write_output(folder: Path, made: list[Made], fold: Fold, others: Iterable[str], seed: int) -> None:
     """`others` are the fingerprints of what else the generators saw. The manifest comes first, for a run cut short."""
-    write_manifest(folder, [*(example.fingerprint for example in split.learnt), *others])
+    write_manifest(folder, [*(example.fingerprint for example in fold.learnt), *others])
     counts = Counter[tuple[str, str]]()
     for new in made:
         example, key = new.example, (new.example.label, new.method)
@@ -66,7 +66,7 @@ def write_output(folder: Path, made: list[Made], split: Split, others: Iterable[
             cover = _scaled(example.mask * np.uint8(255), side)
             write_image(Path(f"{stem}_mask.png"), (cover > cover.max() // 2) * np.uint8(255))
     write_image(folder / CONTACT_SHEET, contact_sheet(made))
-    sheet, answers = ab_test(made, split.tested, np.random.default_rng(seed))
+    sheet, answers = ab_test(made, fold.tested, np.random.default_rng(seed))
     write_image(folder / AB_SHEET, sheet)
     (folder / AB_KEY).write_text(answers, encoding="utf-8")
 

@@ -17,7 +17,7 @@ from flawline_training.augmentation.adversarial import Match, as_batch, from_log
 from flawline_training.augmentation.classical import Transform
 from flawline_training.augmentation.networks import Critic, UNet
 from flawline_training.augmentation.options import GeneratorOptions, Size
-from flawline_training.data.examples import Example, balance
+from flawline_training.data.examples import Example, balanced_odds
 from flawline_training.schedule import Progress
 
 _STEPS, _BATCH = 2000, 8
@@ -40,7 +40,7 @@ class Pix2pix:
         """Learn from `defects`, which all have masks. `surfaces` lend their fine texture, in place of noise."""
         self._rng, self._surfaces, self._paper = rng, surfaces, options.size is Size.PAPER
         self._kinds = sorted({example.label for example in defects})
-        inputs, odds = _LABELS + len(self._kinds), balance(defects)
+        inputs, odds = _LABELS + len(self._kinds), balanced_odds(defects)
         self._network = UNet(inputs, 2, *((64, 8) if self._paper else (16, 4)))
         critic = Critic(inputs, *((64, 4) if self._paper else (16, 3)), norm=self._paper)
 

@@ -13,7 +13,7 @@ from flawline.scan import Pixels
 from flawline_training.augmentation.classical import Transform
 from flawline_training.classifiers.networks import Network, convolutions
 from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
-from flawline_training.data.examples import Example, balance
+from flawline_training.data.examples import Example, balanced_odds
 from flawline_training.optimiser import Optimiser
 from flawline_training.schedule import Progress, Schedule, fast_precision, training_device
 
@@ -64,7 +64,7 @@ def fit(
     def shares(seconds: float | None, steps: int) -> Iterator[float]:
         return Schedule.chosen(options.minutes, options.steps, Schedule(seconds, steps, progress)).shares()
 
-    batches, odds = _Batches(examples, labels, vary, device), balance(examples)
+    batches, odds = _Batches(examples, labels, vary, device), balanced_odds(examples)
     if paper:
         epochs, rate, decay = _PAPER_BINARY if len(labels) == 2 else _PAPER_CLASSES[options.architecture]
         steps = epochs * len(examples) // _PAPER_BATCH

@@ -1,10 +1,9 @@
 """Measuring a classifier on patches that it has never seen."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from sklearn import metrics
 
 from flawline.classification import UNKNOWN, Classification
 from flawline_engine.inspection.classifier import Classifier
@@ -13,18 +12,25 @@ from flawline_training.evaluation.segmenter import Rate
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Prediction:
+    """What a classifier said about one example."""
+
     example: Example
-    found: Classification
+    classification: Classification
 
     @property
-    def best(self) -> str:
-        """The likeliest label, however unsure."""
-        return max(self.found.confidences, key=self.found.confidences.__getitem__)
+    def likeliest(self) -> str:
+        """The label with the highest confidence, however low that is."""
+        confidences = self.classification.confidences
+        return max(confidences, key=confidences.__getitem__)
 
     @property
-    def right(self) -> bool:
-        return self.best == self.example.label
+    def is_right(self) -> bool:
+        return self.likeliest == self.example.label
+
+    @property
+    def is_named(self) -> bool:
+        return self.classification.label != UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -52,31 +58,48 @@ class Scores:
     fold_accuracies: list[float]
 
 
-def classify_examples(classifier: Classifier, examples: Sequence[Example]) -> list[Outcome]:
-    return list(map(Outcome, examples, classifier.classify([example.patch for example in examples])))
+def classify_examples(classifier: Classifier, examples: Sequence[Example]) -> list[Prediction]:
+    classifications = classifier.classify([example.patch for example in examples])
+    return [Prediction(*pair) for pair in zip(examples, classifications, strict=True)]
 
 
-def score(labels: Sequence[str], folds: Sequence[Sequence[Outcome]]) -> Scores:
-    everything = [outcome for fold in folds for outcome in fold]
-    outcomes = [outcome for outcome in everything if outcome.example.label in labels]
-    truth, answers = [outcome.example.label for outcome in outcomes], [outcome.best for outcome in outcomes]
-    by_class, confusion = {}, []
-    if outcomes:
-        tables = metrics.multilabel_confusion_matrix(truth, answers, labels=list(labels)).tolist()
-        for label, ((true_no, false_yes), (false_no, true_yes)) in zip(labels, tables, strict=True):
-            pairs = (true_yes, false_yes), (true_yes, false_no), (true_no, false_yes)
-            shares = (right / (right + wrong) if right + wrong else None for right, wrong in pairs)
-            by_class[label] = ClassScores(true_yes + false_no, *shares)
-        confusion = metrics.confusion_matrix(truth, answers, labels=list(labels)).tolist()
+def score(labels: Sequence[str], folds: Sequence[Sequence[Prediction]]) -> Scores:
+    predictions = [prediction for fold in folds for prediction in fold]
+    known = [prediction for prediction in predictions if prediction.example.label in labels]
+    foreign = [prediction for prediction in predictions if prediction.example.label not in labels]
+    counts = Counter((prediction.example.label, prediction.likeliest) for prediction in known)
+    confusion = [[counts[truth, answer] for answer in labels] for truth in labels] if known else []
     return Scores(
-        accuracy=Rate.measure(outcome.right for outcome in outcomes),
-        named=Rate.measure(outcome.found.label != UNKNOWN for outcome in outcomes),
-        right_when_named=Rate.measure(outcome.right for outcome in outcomes if outcome.found.label != UNKNOWN),
-        foreign_unknown=Rate.measure(o.found.label == UNKNOWN for o in everything if o.example.label not in labels),
-        by_class=by_class,
+        accuracy=Rate.measure(prediction.is_right for prediction in known),
+        named=Rate.measure(prediction.is_named for prediction in known),
+        right_when_named=Rate.measure(prediction.is_right for prediction in known if prediction.is_named),
+        foreign_unknown=Rate.measure(not prediction.is_named for prediction in foreign),
+        by_class={labels[index]: _class_scores(confusion, index) for index in range(len(confusion))},
         confusion=confusion,
-        fold_accuracies=[statistics.fmean(o.right for o in fold) for fold in folds] if len(folds) > 1 else [],
+        fold_accuracies=[_accuracy(fold) for fold in folds] if len(folds) > 1 else [],
     )
+
+
+def _class_scores(confusion: Sequence[Sequence[int]], index: int) -> ClassScores:
+    right = confusion[index][index]
+    members = sum(confusion[index])
+    others = sum(map(sum, confusion)) - members
+    answers = sum(row[index] for row in confusion)
+    wrong_answers = answers - right
+    return ClassScores(
+        patches=members,
+        precision=_share(right, answers),
+        recall=_share(right, members),
+        specificity=_share(others - wrong_answers, others),
+    )
+
+
+def _share(count: int, total: int) -> float | None:
+    return count / total if total else None
+
+
+def _accuracy(predictions: Sequence[Prediction]) -> float:
+    return statistics.fmean(prediction.is_right for prediction in predictions)
 
 
 def headlines(scores: Scores) -> list[tuple[str, str]]:
@@ -96,7 +119,7 @@ def headlines(scores: Scores) -> list[tuple[str, str]]:
 def table(scores: Scores) -> list[list[str]]:
     """For the terminal and the report alike."""
     rows = [["Class", "Patches", "Precision", "Recall", "Specificity"]]
-    for label, c in scores.by_class.items():
-        shares = ("-" if share is None else f"{share:.1%}" for share in (c.precision, c.recall, c.specificity))
-        rows.append([label, str(c.patches), *shares])
+    for label, own in scores.by_class.items():
+        shares = own.precision, own.recall, own.specificity
+        rows.append([label, str(own.patches), *("-" if share is None else f"{share:.1%}" for share in shares)])
     return rows

@@ -12,7 +12,6 @@ from flawline.classification import GOOD
 from flawline.metadata import ClassifierMetadata
 from flawline.scan import Pixels
 from flawline_engine.allocator import keep_freed_memory
-from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.model import ClassifierModel
 from flawline_training.augmentation.generate import generate
 from flawline_training.augmentation.options import GeneratorOptions, Method
@@ -20,12 +19,11 @@ from flawline_training.classifiers.export import export
 from flawline_training.classifiers.networks import Network
 from flawline_training.classifiers.options import Augmentation, ClassifierOptions
 from flawline_training.classifiers.recipes import fit
-from flawline_training.classifiers.scores import Outcome, classify_examples
 from flawline_training.data.examples import Example
-from flawline_training.data.folds import Split
 from flawline_training.schedule import Progress, stages
 
-_CHECKED, _FEW_ITEMS = 32, 10
+_CHECKED_PATCHES = 32
+_FEW_ITEMS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -40,31 +38,38 @@ def train_classifier(
     keep_freed_memory()
     labels = sorted({example.label for example in examples})
     trained_on = tuple(sorted({*seen, *(example.fingerprint for example in examples)}))
-    if options.augmentation is Augmentation.NEURAL or (options.augmentation is Augmentation.AUTO and _few(examples)):
+    if _needs_generators(examples, options.augmentation):
         real = [example for example in examples if not example.generated] or examples
         methods = tuple(method for method in Method.possible(real) if method is not Method.CLASSICAL)
         _log.info(
             "Training %s first, to generate more patches. `--augment classical` is quicker", " and ".join(methods)
         )
-        options = replace(options, minutes=options.minutes and options.minutes / (len(methods) + 1))
-        plan = GeneratorOptions(methods, minutes=options.minutes, steps=options.steps, seed=options.seed)
+        if options.minutes:
+            # The generators and the classifier get equal shares of the time.
+            options = replace(options, minutes=options.minutes / (len(methods) + 1))
+        generator_options = GeneratorOptions(methods, minutes=options.minutes, steps=options.steps, seed=options.seed)
         generating, progress = stages(progress, 2)
-        examples = [*examples, *(made.example for made in generate(real, plan, progress=generating))]
+        examples = [*examples, *(new.example for new in generate(real, generator_options, progress=generating))]
     torch.manual_seed(options.seed)
     rng = np.random.default_rng(options.seed)
     network = fit(examples, labels, options, rng, progress)
-    patches = [examples[pick].patch for pick in rng.integers(len(examples), size=_CHECKED)]
-    return package(name, options.architecture, network, labels, patches, options, trained_on)
+    patches = [examples[pick].patch for pick in rng.integers(len(examples), size=_CHECKED_PATCHES)]
+    return to_model(name, options.architecture, network, labels, patches, options, trained_on)
 
 
-def _few(examples: Sequence[Example]) -> bool:
-    """Whether pix2pix has a kind to make up for and good surface to paint it on, and has not yet done so."""
-    items = Counter(label for label, _ in {(e.label, e.item) for e in examples if e.mask is not None})
-    scarce = min(items.values(), default=_FEW_ITEMS) < _FEW_ITEMS
-    return scarce and any(e.label == GOOD for e in examples) and not any(e.generated for e in examples)
+def _needs_generators(examples: Sequence[Example], augmentation: Augmentation) -> bool:
+    """`auto`: where pix2pix has a scarce kind to paint and good surface to paint on, and has not yet done so."""
+    if augmentation is not Augmentation.AUTO:
+        return augmentation is Augmentation.NEURAL
+    masked_items = {(example.label, example.item) for example in examples if example.mask is not None}
+    items_by_kind = Counter(label for label, _ in masked_items)
+    has_scarce_kind = any(count < _FEW_ITEMS for count in items_by_kind.values())
+    has_good = any(example.label == GOOD for example in examples)
+    has_generated = any(example.generated for example in examples)
+    return has_scarce_kind and has_good and not has_generated
 
 
-def package(
+def to_model(
     name: str,
     architecture: str,
     network: Network,
@@ -88,12 +93,3 @@ def package(
         trained_on=trained_on,
     )
     return ClassifierModel.create(graph, metadata)
-
-
-def train_and_test(
-    name: str, split: Split, options: ClassifierOptions, seen: Collection[str] = (), progress: Progress = lambda _: None
-) -> tuple[ClassifierModel, list[Outcome]]:
-    """The test goes through the exported file, on the engine that will serve it."""
-    model = train_classifier(name, split.learnt, options, seen, progress)
-    with Classifier.open(model) as classifier:
-        return model, classify_examples(classifier, split.tested)

@@ -53,7 +53,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Collection:
+class ExampleSet:
     examples: list[Example]
     """In the order of their files' names, with numbers by value."""
     dropped: list[Dropped]
@@ -63,7 +63,7 @@ class Collection:
     """What was stated, or what the 16-bit files proved."""
 
 
-def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_PX) -> Collection:
+def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_PX) -> ExampleSet:
     """An image with a mask gives a patch for each defect, cut as the second stage cuts it. Any other is one patch."""
     listed = [sorted(cases(folder, folder), key=_order) for folder in folders]
     _check(everything := list(itertools.chain(*listed)))
@@ -87,7 +87,7 @@ def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_
     examples = [example for example in examples if example.fingerprint not in cleanser.disputed]
     seen = sources_of(case.path for case in everything)
     subfolders = {case.path: case.subfolder for case in everything}
-    return Collection(_with_items(examples, patterns, subfolders), cleanser.dropped, seen, bits)
+    return ExampleSet(_with_items(examples, patterns, subfolders), cleanser.dropped, seen, bits)
 
 
 def relabelled(example: Example, labels: Sequence[str]) -> Example:
@@ -98,7 +98,7 @@ def relabelled(example: Example, labels: Sequence[str]) -> Example:
     return replace(example, label=next((name for name in example.path.parts[::-1] if name in words), words[0]))
 
 
-def balance(examples: Sequence[Example]) -> NDArray[np.float64]:
+def balanced_odds(examples: Sequence[Example]) -> NDArray[np.float64]:
     """The paper's balancing, as odds: equal for each class, and within it for each folder, real or generated."""
     groups = [(example.label, example.source, example.generated) for example in examples]
     sizes = Counter(groups)

@@ -1,62 +1,78 @@
 """Splitting examples, so that each class is in every fold and no item is in two."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from flawline.errors import FlawlineError
 from flawline_training.data.examples import Example
 
-HOLD_OUT_FOLDS = 5
+_SINGLE_FOLD_OF = 5
+"""A single fold is the first of this many."""
 
 
 @dataclass(frozen=True)
-class Split:
+class Fold:
+    """Examples to learn from, and others to test on."""
+
     learnt: list[Example]
     tested: list[Example]
 
+    @classmethod
+    def testing(cls, examples: Sequence[Example], is_tested: Callable[[Example], bool]) -> Self:
+        learnt = [example for example in examples if not is_tested(example)]
+        return cls(learnt, [example for example in examples if is_tested(example)])
 
-def make_folds(examples: Sequence[Example], count: int, seed: int, *, contiguous: bool) -> list[Split]:
-    """`contiguous` keeps neighbouring files together."""
+
+def make_folds(examples: Sequence[Example], count: int, seed: int, *, contiguous: bool) -> list[Fold]:
+    """Each example is tested in exactly one of them. `contiguous` keeps neighbouring files together."""
     if generated := next((example for example in examples if example.generated), None):
         raise FlawlineError(
             f"{generated.path} was generated from images that the folds would test: "
             "leave it out, and use --augment neural, which trains generators inside each fold"
         )
-    numbers = _fold_numbers(examples, count, seed, contiguous, ())
-    if len(set(numbers)) < count:
+    fold_numbers = _assign_items(examples, count, seed, contiguous, seen=())
+    if len(set(fold_numbers.values())) < count:
         raise FlawlineError(f"there are too few different items for {count} folds")
-    return [_split(examples, [number == fold for number in numbers]) for fold in range(count)]
+    return [_fold(examples, fold_numbers, number) for number in range(count)]
 
 
-def hold_out(examples: Sequence[Example], seed: int, *, contiguous: bool, seen: Collection[str] = ()) -> Split:
-    """About a fifth of each class's real items, from those of which no generator has `seen` an image."""
-    return _split(examples, [number == 0 for number in _fold_numbers(examples, HOLD_OUT_FOLDS, seed, contiguous, seen)])
+def single_fold(examples: Sequence[Example], seed: int, *, contiguous: bool, seen: Collection[str] = ()) -> Fold:
+    """It tests about a fifth of each class's real items, from those of which no generator has `seen` an image."""
+    return _fold(examples, _assign_items(examples, _SINGLE_FOLD_OF, seed, contiguous, seen), 0)
 
 
-def _split(examples: Sequence[Example], tested: Sequence[bool]) -> Split:
-    sides = ([e for e, flag in zip(examples, tested, strict=True) if flag == side] for side in (False, True))
-    return Split(*sides)
+def _fold(examples: Sequence[Example], fold_numbers: Mapping[Example, int], number: int) -> Fold:
+    return Fold.testing(examples, lambda example: fold_numbers.get(example) == number)
 
 
-def _fold_numbers(
+def _assign_items(
     examples: Sequence[Example], count: int, seed: int, contiguous: bool, seen: Collection[str]
-) -> list[int]:
-    """Below zero for what must not be tested."""
-    rng, sizes = np.random.default_rng(seed), defaultdict[str, Counter[int]](Counter)
-    used = {(example.label, example.item) for example in examples if example.fingerprint in seen}
+) -> dict[Example, int]:
+    """The number of the fold that tests each example. Generated examples, and items that were `seen`, have none."""
+    rng = np.random.default_rng(seed)
+    seen_items = {(example.label, example.item) for example in examples if example.fingerprint in seen}
+    classes = defaultdict[str, dict[int, list[Example]]](dict)
     for example in examples:
         if not example.generated:
-            sizes[example.label][example.item] += 1
-    folds = {}
-    for label, items in sorted(sizes.items()):
+            classes[example.label].setdefault(example.item, []).append(example)
+
+    fold_numbers = dict[Example, int]()
+    for label, items in sorted(classes.items()):
         if len(items) < 2:
             raise FlawlineError(f"the class {label} has images of only one item: it needs two, and 20 are better")
-        order, before = list(items) if contiguous else rng.permutation(list(items)).tolist(), 0
-        for item in (item for item in order if (label, item) not in used):
-            # The last item is never in the first fold, which would leave nothing of its class to learn from.
-            folds[label, item] = max(count * before // items.total(), before + items[item] == items.total())
-            before += items[item]
-    return [-1 if example.generated else folds.get((example.label, example.item), -1) for example in examples]
+        order = list(items) if contiguous else rng.permutation(list(items)).tolist()
+        assigned, total = 0, sum(map(len, items.values()))
+        for item in order:
+            if (label, item) in seen_items:
+                continue
+            number = count * assigned // total
+            assigned += len(items[item])
+            if assigned == total:
+                # With its last item in the first fold too, nothing of the class would be left to learn from.
+                number = max(number, 1)
+            fold_numbers.update(dict.fromkeys(items[item], number))
+    return fold_numbers
