@@ -12,7 +12,7 @@ from flawline.errors import FlawlineError
 from flawline_cli.arguments import BitsOption, JsonOption, ModelArgument, OutOption, ReportOption, Seed, check_writable
 from flawline_cli.classifier_scores import collect_examples, show_scores
 from flawline_cli.terminal import printable, progress_bar
-from flawline_training.augmentation.options import GeneratorOptions, Method, Size
+from flawline_training.augmentation.options import GeneratorOptions, GeneratorSize, Method
 from flawline_training.classifiers.options import Architecture, Augmentation, ClassifierOptions, Recipe
 
 if TYPE_CHECKING:
@@ -113,7 +113,9 @@ def augment(
         Path | None,
         typer.Option(metavar="DIR", help="Your own labels for pix2pix, as KIND/NAME.png, drawn like masks."),
     ] = None,
-    size: Annotated[Size, typer.Option(help="Of the generators. The paper's need a GPU.")] = Size.SMALL,
+    size: Annotated[
+        GeneratorSize, typer.Option(help="Of the generators. The paper's need a GPU.")
+    ] = GeneratorSize.SMALL,
     minutes: Annotated[float | None, typer.Option(help="Train each generator for this long.")] = None,
     steps: Annotated[int | None, typer.Option(help="Train each generator for this many batches.")] = None,
     contiguous: Contiguous = False,
@@ -124,27 +126,32 @@ def augment(
     from flawline.images import check_new_folder
 
     options = GeneratorOptions(tuple(dict.fromkeys(method or ())), count, size, minutes, steps, seed)
+    if options.methods:
+        if other and Method.CYCLEGAN not in options.methods:
+            raise FlawlineError(f"--other is for --method {Method.CYCLEGAN}")
+        if labels and Method.PIX2PIX not in options.methods:
+            raise FlawlineError(f"--labels is for --method {Method.PIX2PIX}")
     check_new_folder(out)
     import torch  # noqa: F401 - if it is missing, its extra is the one to name
 
-    from flawline_training.augmentation import folders as files
     from flawline_training.augmentation.generate import generate
+    from flawline_training.augmentation.inputs import read_labels, surface_patches
+    from flawline_training.augmentation.output import AB_KEY, AB_SHEET, CONTACT_SHEET, write_output
     from flawline_training.data.dataset import good_scans
     from flawline_training.data.folds import single_fold
 
-    check_writable(out / files.AB_KEY)
+    check_writable(out / AB_KEY)
     real = [example for example in collect_examples(folders, bits, size.side_px).examples if not example.generated]
     if not real:
         raise FlawlineError("there are no usable real images to generate from")
-    split, scans = single_fold(real, seed, contiguous=contiguous), good_scans(other, bits) if other else []
-    options = replace(options, methods=options.methods or tuple(Method.possible(split.learnt)))
-    for name, given, needed in (("--other", other, Method.CYCLEGAN), ("--labels", labels, Method.PIX2PIX)):
-        if given and method and needed not in method:
-            raise FlawlineError(f"{name} is for --method {needed}")
-    drawn = files.read_labels(labels, size.side_px) if labels else None
+    fold = single_fold(real, seed, contiguous=contiguous)
+    options = replace(options, methods=options.methods or tuple(Method.possible(fold.learnt)))
+    other_scans = good_scans(other, bits) if other else []
+    other_patches = surface_patches(other_scans, size.side_px, seed)
+    own_labels = read_labels(labels, size.side_px) if labels else None
     with progress_bar("Generating") as progress:
-        made = list(generate(split.learnt, options, files.surface_patches(scans, size.side_px, seed), drawn, progress))
-    files.write_output(out, made, split, (scan.fingerprint for scan in scans), seed)
+        made = list(generate(fold.learnt, options, other_patches, own_labels, progress))
+    write_output(out, made, fold, (scan.fingerprint for scan in other_scans), seed)
     print(f"Wrote {len(made)} images to {out}, by {', '.join(options.methods)}.")
-    print(f"The generators saw {len(split.learnt)} real patches. The other {len(split.tested)} are left for testing.")
-    print(f"Look at {out / files.CONTACT_SHEET}. For a blind test, {files.AB_SHEET} has its key in {files.AB_KEY}.")
+    print(f"The generators saw {len(fold.learnt)} real patches. The other {len(fold.tested)} are left for testing.")
+    print(f"Look at {out / CONTACT_SHEET}. For a blind test, {AB_SHEET} has its key in {AB_KEY}.")

@@ -12,10 +12,10 @@ from flawline.images import find_images, read_scan, write_image
 from flawline.mask import iou
 from flawline_engine.model import ClassifierModel, Model
 from flawline_training.augmentation.classical import Transform
-from flawline_training.augmentation.folders import read_labels
-from flawline_training.augmentation.generate import Made, generate
+from flawline_training.augmentation.generate import Generated, generate
+from flawline_training.augmentation.inputs import read_labels
 from flawline_training.augmentation.labels import Form, Region, draw_label
-from flawline_training.augmentation.options import GeneratorOptions, Method, Size
+from flawline_training.augmentation.options import GeneratorOptions, GeneratorSize, Method
 from flawline_training.augmentation.sheets import ab_test
 from flawline_training.data.dataset import labelled_defects
 from flawline_training.data.examples import collect
@@ -63,6 +63,13 @@ def test_its_output_feeds_train_which_remembers_what_the_generators_saw(flawline
     assert len(labelled_defects(generated)) == 24
 
 
+@pytest.mark.parametrize(("option", "needed"), [("--other", "cyclegan"), ("--labels", "pix2pix")])
+def test_an_option_of_another_method_is_refused_before_any_image_is_read(flawline, tmp_path, option, needed):
+    missing = tmp_path / "missing"
+    done = flawline("augment", missing, "--out", tmp_path / "more", "--method", "classical", option, missing, status=2)
+    assert f"{option} is for --method {needed}" in done.stderr
+
+
 def test_its_folder_among_the_classes_is_not_a_class(generated, classes, tmp_path):
     shutil.copytree(classes, tmp_path / "kinds")
     shutil.copytree(generated, tmp_path / "kinds/more")
@@ -106,7 +113,7 @@ def test_cyclegan_moves_each_surface_towards_the_other(examples):
 @pytest.mark.parametrize("method", [Method.PIX2PIX, Method.CYCLEGAN])
 def test_the_papers_sizes_take_a_step_and_give_an_image(classes, method):
     examples = collect([classes], side=256).examples[::10]
-    made = list(generate(examples, GeneratorOptions((method,), 1, Size.PAPER, steps=1)))
+    made = list(generate(examples, GeneratorOptions((method,), 1, GeneratorSize.PAPER, steps=1)))
     assert {new.example.patch.shape for new in made} == {(256, 256)}
 
 
@@ -142,7 +149,7 @@ def test_a_transform_moves_the_mask_with_the_defect_and_never_loses_it(draw):
 
 def test_the_key_tells_which_of_each_pair_is_generated(examples):
     black = np.zeros((128, 128), np.uint8)
-    made = [Made(Method.PIX2PIX, replace(example, patch=black), black) for example in examples]
+    made = [Generated(Method.PIX2PIX, replace(example, patch=black), black) for example in examples]
     sheet, key = ab_test(made, examples, np.random.default_rng(0))
     pairs = [pair for row in np.vsplit(sheet, 2) for pair in np.hsplit(row, 5)]
     sides = ["B" if pair[80, 70] else "A" for pair in pairs]

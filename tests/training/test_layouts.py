@@ -5,7 +5,7 @@ import pytest
 
 from flawline.errors import FlawlineError
 from flawline.images import write_image
-from flawline_training.augmentation.folders import read_labels
+from flawline_training.augmentation.inputs import read_labels
 from flawline_training.data.dataset import cases_to_test, good_scans, labelled_defects, read_mask
 from flawline_training.data.examples import collect, relabelled
 

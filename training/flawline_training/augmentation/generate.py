@@ -16,7 +16,7 @@ from flawline_engine.allocator import keep_freed_memory
 from flawline_training.augmentation.classical import Transform
 from flawline_training.augmentation.cyclegan import CycleGan
 from flawline_training.augmentation.labels import draw_label
-from flawline_training.augmentation.options import GeneratorOptions, Method, Size
+from flawline_training.augmentation.options import GeneratorOptions, GeneratorSize, Method
 from flawline_training.augmentation.pix2pix import Pix2pix
 from flawline_training.data.examples import Example
 from flawline_training.schedule import Progress, stages
@@ -26,7 +26,7 @@ _GOOD_HOSTS = 0.5
 
 
 @dataclass(frozen=True)
-class Made:
+class Generated:
     method: Method
     example: Example
     origin: Pixels
@@ -39,7 +39,7 @@ def generate(
     other: Sequence[Pixels] = (),
     labels: Mapping[str, Sequence[Bools]] | None = None,
     progress: Progress = lambda _: None,
-) -> Iterator[Made]:
+) -> Iterator[Generated]:
     """`other` holds patches of a second, good surface. `labels`, by kind, take the place of drawn ones."""
     possible = Method.possible(real)
     if Method.PIX2PIX not in possible and (labels or Method.PIX2PIX in options.methods):
@@ -70,14 +70,14 @@ def _draws(real: Sequence[Example], count: int, rng: np.random.Generator) -> Ite
         yield from (members[pick] for pick in np.resize(rng.permutation(len(members)), count))
 
 
-def _made(method: Method, like: Example, patch: Pixels, mask: Bools | None, origin: Pixels) -> Made:
-    return Made(method, replace(like, patch=patch, mask=mask, generated=True), origin)
+def _generated(method: Method, like: Example, patch: Pixels, mask: Bools | None, origin: Pixels) -> Generated:
+    return Generated(method, replace(like, patch=patch, mask=mask, generated=True), origin)
 
 
-def _transformed(real: Sequence[Example], options: GeneratorOptions, rng: np.random.Generator) -> Iterator[Made]:
+def _transformed(real: Sequence[Example], options: GeneratorOptions, rng: np.random.Generator) -> Iterator[Generated]:
     for example in _draws(real, options.count, rng):
         patch, mask = Transform.strong(rng).apply(example.patch, example.mask)
-        yield _made(Method.CLASSICAL, example, patch, mask, example.patch)
+        yield _generated(Method.CLASSICAL, example, patch, mask, example.patch)
 
 
 def _painted(
@@ -86,8 +86,9 @@ def _painted(
     options: GeneratorOptions,
     rng: np.random.Generator,
     progress: Progress,
-) -> Iterator[Made]:
-    defects, good = [e for e in real if e.mask is not None], [e for e in real if e.label == GOOD]
+) -> Iterator[Generated]:
+    defects = [example for example in real if example.mask is not None]
+    good = [example for example in real if example.label == GOOD]
     generator = Pix2pix(defects, good or defects, options, rng, progress)
     for number, example in enumerate(_draws(defects, options.count, rng)):
         assert example.mask is not None
@@ -98,10 +99,10 @@ def _painted(
             # Of a few, the one whose scale is nearest.
             hosts = (good[pick] for pick in rng.integers(len(good), size=8))
             host = min(hosts, key=lambda candidate: abs(candidate.side_px - example.side_px))
-        elif options.size is Size.SMALL:
+        elif options.size is GeneratorSize.SMALL:
             label = label | example.mask
         patch = generator.paint(example.label, label, host)
-        yield _made(Method.PIX2PIX, replace(example, side_px=host.side_px), patch, label, label * np.uint8(255))
+        yield _generated(Method.PIX2PIX, replace(example, side_px=host.side_px), patch, label, label * np.uint8(255))
 
 
 def _translated(
@@ -110,17 +111,24 @@ def _translated(
     options: GeneratorOptions,
     rng: np.random.Generator,
     progress: Progress,
-) -> Iterator[Made]:
+) -> Iterator[Generated]:
     """Without a second surface, the two are the darker and the brighter half of this one."""
     good = [example for example in real if example.label == GOOD]
     patches = sorted((example.patch for example in good or real), key=np.mean)
     if not other and len(patches) < 2:
         raise FlawlineError("CycleGAN needs two images of the surface, or a second surface with --other")
-    half, middle = len(patches) // 2, statistics.median(float(patch.mean()) for patch in patches)
-    generator = CycleGan((patches, other) if other else (patches[:half], patches[half:]), options, rng, progress)
+    half = len(patches) // 2
+    surfaces = (patches, other) if other else (patches[:half], patches[half:])
+    generator = CycleGan(surfaces, options, rng, progress)
+    median_level = statistics.median(float(patch.mean()) for patch in patches)
     for number, example in enumerate(_draws(real, options.count, rng)):
-        origin, mask = Transform(Transform.strong(rng).mirrors).apply(example.patch, example.mask)
-        into = int(bool(other) or example.patch.mean() < middle)
-        if other and example.label == GOOD and number % 2:
+        mirroring = Transform(Transform.strong(rng).mirrors)
+        origin, mask = mirroring.apply(example.patch, example.mask)
+        if not other:
+            into = 1 if example.patch.mean() < median_level else 0
+        elif example.label == GOOD and number % 2:
+            # Every second good image comes the other way, from the second surface to this one.
             origin, into = other[int(rng.integers(len(other)))], 0
-        yield _made(Method.CYCLEGAN, example, generator.translate(origin, into), mask, origin)
+        else:
+            into = 1
+        yield _generated(Method.CYCLEGAN, example, generator.translate(origin, into), mask, origin)

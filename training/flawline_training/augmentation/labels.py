@@ -6,11 +6,14 @@ from typing import Self
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.mask import Bools
 from flawline_training.shapes import log_uniform
 
 _SECOND_SHARE, _MOVED_SHARE, _EDGE_SHARE = 0.15, 0.3, 0.3
+_Points = NDArray[np.complex128]
+"""Each is x + iy."""
 
 
 class Form(StrEnum):
@@ -37,7 +40,12 @@ class Region:
         (x, y), sides, degrees = cv2.minAreaRect(np.argwhere(mask)[:, ::-1].astype(np.float32))
         width, length = sorted(extent + 1 for extent in sides)
         filled = area_px / (length * width)
-        form = Form.STRIPE if filled < 0.35 or length > 5 * width else Form.CONCAVE if filled < 0.7 else Form.ELLIPSE
+        if filled < 0.35 or length > 5 * width:
+            form = Form.STRIPE
+        elif filled < 0.7:
+            form = Form.CONCAVE
+        else:
+            form = Form.ELLIPSE
         angle = np.radians(degrees + 90 * (sides[0] < sides[1]))
         return cls(form, complex(x, y) / side, length / side, width / side, angle, area_px / length / side)
 
@@ -61,26 +69,36 @@ class Region:
         )
 
     def draw(self, rng: np.random.Generator, side: int) -> Bools:
+        label = np.zeros((side, side), np.uint8)
         if self.form is Form.STRIPE:
-            wander = np.cumsum(rng.normal(0, 1, 9))
-            wander -= np.linspace(wander[0], wander[-1], len(wander))
-            room = max(self.width - self.thickness, 0) / np.ptp(wander)
-            points = self.length * np.linspace(-0.5, 0.5, len(wander)) + 1j * room * (wander - wander.mean())
+            thickness_px = max(2, round(side * self.thickness) - 1)
+            cv2.polylines(label, [self._placed(self._centre_line(rng), side)], False, (1,), thickness_px)
         else:
-            bearing, orders = np.linspace(0, 2 * np.pi, 64, endpoint=False), np.arange(2, 7)[:, None]
-            bays = rng.normal(0, 0.4 if self.form is Form.CONCAVE else 0.08, orders.shape) / orders
-            radius = np.exp((bays * np.cos(orders * bearing + rng.uniform(0, 2 * np.pi, orders.shape))).sum(axis=0))
-            points = radius * (self.length * np.cos(bearing) + 1j * self.width * np.sin(bearing)) / 2
-        points = side * (self.centre + points * np.exp(1j * self.angle))
-        corners, label = (
-            np.column_stack([points.real, points.imag]).round().astype(np.int32),
-            np.zeros((side,) * 2, "B"),
-        )
-        if self.form is Form.STRIPE:
-            cv2.polylines(label, [corners], False, (1,), max(2, round(side * self.thickness) - 1))
-        else:
-            cv2.fillPoly(label, [corners], (1,))
+            cv2.fillPoly(label, [self._placed(self._outline(rng), side)], (1,))
         return label.view(bool)
+
+    def _centre_line(self, rng: np.random.Generator) -> _Points:
+        """A random walk along the length, which ends level with its start."""
+        wander = np.cumsum(rng.normal(0, 1, 9))
+        wander -= np.linspace(wander[0], wander[-1], len(wander))
+        room = max(self.width - self.thickness, 0) / np.ptp(wander)
+        along = self.length * np.linspace(-0.5, 0.5, len(wander))
+        across = room * (wander - wander.mean())
+        return np.asarray(along + 1j * across)
+
+    def _outline(self, rng: np.random.Generator) -> _Points:
+        """An ellipse whose radius is rippled by a few random waves."""
+        bearing = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+        orders = np.arange(2, 7)[:, None]
+        amplitudes = rng.normal(0, 0.4 if self.form is Form.CONCAVE else 0.08, orders.shape) / orders
+        phases = rng.uniform(0, 2 * np.pi, orders.shape)
+        radius = np.exp((amplitudes * np.cos(orders * bearing + phases)).sum(axis=0))
+        return np.asarray(radius * (self.length * np.cos(bearing) + 1j * self.width * np.sin(bearing)) / 2)
+
+    def _placed(self, points: _Points, side: int) -> NDArray[np.int32]:
+        """(points, 2): x and y in pixels, turned by the angle and moved to the centre."""
+        placed = side * (self.centre + points * np.exp(1j * self.angle))
+        return np.column_stack([placed.real, placed.imag]).round().astype(np.int32)
 
 
 def draw_label(rng: np.random.Generator, like: Bools) -> Bools:

@@ -29,13 +29,13 @@ class UNet(nn.Module):
         super().__init__()
         widths = _widths(filters, levels)
         self.downs, self.ups = nn.ModuleList(), nn.ModuleList()
-        for level, (narrow, wide) in enumerate(itertools.pairwise([inputs, *widths])):
+        for level, (outer, inner) in enumerate(itertools.pairwise([inputs, *widths])):
             innermost = level == levels - 1
             # The innermost map may be one pixel, which a batch of one cannot normalise.
-            norm = [nn.BatchNorm2d(wide)] if level and not innermost else []
-            self.downs.append(nn.Sequential(nn.Conv2d(narrow, wide, 4, 2, 1), *norm, nn.LeakyReLU(0.2)))
-            up = _Doubling(wide if innermost else 2 * wide, narrow if level else outputs)
-            self.ups.insert(0, nn.Sequential(up, nn.BatchNorm2d(narrow), nn.ReLU()) if level else up)
+            norm = [nn.BatchNorm2d(inner)] if level and not innermost else []
+            self.downs.append(nn.Sequential(nn.Conv2d(outer, inner, 4, 2, 1), *norm, nn.LeakyReLU(0.2)))
+            up = _Doubling(inner if innermost else 2 * inner, outer if level else outputs)
+            self.ups.insert(0, nn.Sequential(up, nn.BatchNorm2d(outer), nn.ReLU()) if level else up)
 
     def forward(self, maps: Tensor) -> Tensor:
         skips = []
@@ -85,7 +85,7 @@ class Critic(nn.Sequential):
 
     def __init__(self, inputs: int, filters: int, layers: int, norm: bool) -> None:
         widths, stack = _widths(filters, layers), list[nn.Module]()
-        for level, (narrow, wide) in enumerate(itertools.pairwise([inputs, *widths])):
-            convolution = nn.Conv2d(narrow, wide, 4, 1 if level == 3 else 2, 1)
+        for level, (outer, inner) in enumerate(itertools.pairwise([inputs, *widths])):
+            convolution = nn.Conv2d(outer, inner, 4, 1 if level == 3 else 2, 1)
             stack += [*_normed(convolution, norm and level > 0), nn.LeakyReLU(0.2)]
         super().__init__(*stack, nn.Conv2d(widths[-1], 1, 4, 1, 1))

@@ -22,13 +22,13 @@ class Method(StrEnum):
         return [method for method in cls if masked or method is not cls.PIX2PIX]
 
 
-class Size(StrEnum):
+class GeneratorSize(StrEnum):
     SMALL = "small"
     PAPER = "paper"
 
     @property
     def side_px(self) -> int:
-        return 256 if self is Size.PAPER else 128
+        return 256 if self is GeneratorSize.PAPER else 128
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class GeneratorOptions:
     methods: tuple[Method, ...]
     count: int = 100
     """For each class and method."""
-    size: Size = Size.SMALL
+    size: GeneratorSize = GeneratorSize.SMALL
     minutes: float | None = None
     steps: int | None = None
     """Both for each generator."""

@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from flawline.mask import Bools
 from flawline.scan import Floats, Pixels
-from flawline_training.augmentation.adversarial import Match, as_batch, from_logs, run_contest, to_logs
+from flawline_training.augmentation.adversarial import CriticInput, as_batch, from_logs, to_logs, train_adversarially
 from flawline_training.augmentation.classical import Transform
 from flawline_training.augmentation.networks import Critic, UNet
-from flawline_training.augmentation.options import GeneratorOptions, Size
+from flawline_training.augmentation.options import GeneratorOptions, GeneratorSize
 from flawline_training.data.examples import Example, balanced_odds
 from flawline_training.schedule import Progress
 
@@ -38,29 +38,35 @@ class Pix2pix:
         progress: Progress,
     ) -> None:
         """Learn from `defects`, which all have masks. `surfaces` lend their fine texture, in place of noise."""
-        self._rng, self._surfaces, self._paper = rng, surfaces, options.size is Size.PAPER
+        self._rng, self._surfaces, self._paper = rng, surfaces, options.size is GeneratorSize.PAPER
         self._kinds = sorted({example.label for example in defects})
         inputs, odds = _LABELS + len(self._kinds), balanced_odds(defects)
-        self._network = UNet(inputs, 2, *((64, 8) if self._paper else (16, 4)))
-        critic = Critic(inputs, *((64, 4) if self._paper else (16, 3)), norm=self._paper)
+        if self._paper:
+            self._network = UNet(inputs, outputs=2, filters=64, levels=8)
+            critic = Critic(inputs, filters=64, layers=4, norm=True)
+        else:
+            self._network = UNet(inputs, outputs=2, filters=16, levels=4)
+            critic = Critic(inputs, filters=16, layers=3, norm=False)
 
-        def play() -> tuple[Tensor, list[Match]]:
+        def draw_batch() -> tuple[Tensor, list[CriticInput]]:
             picks = rng.choice(len(defects), 1 if self._paper else _BATCH, p=odds)
-            given, real = map(as_batch, zip(*(self._pair(defects[pick]) for pick in picks), strict=True))
-            fake = self._forge(given)
+            pairs = [self._training_pair(defects[pick]) for pick in picks]
+            given = as_batch([channels for channels, _ in pairs])
+            real = as_batch([image for _, image in pairs])
+            fake = self._generate(given)
             # The grain cannot be foretold, and is left to the critic. Each defect counts the same, whatever its area.
             errors = functional.avg_pool2d(fake - real, 1 if self._paper else 2).abs().mean(dim=(1, 2, 3))
             error = (errors / (given[:, _HOLE].mean(dim=(1, 2)) + 0.02)).mean()
-            match = Match(critic, _shown(given, real), _shown(given, fake))
-            return (100 if self._paper else 5) * error, [match]
+            for_critic = CriticInput(critic, _critic_view(given, real), _critic_view(given, fake))
+            return (100 if self._paper else 5) * error, [for_critic]
 
-        run_contest([self._network], [critic], play, options, _STEPS, len(defects), progress)
+        train_adversarially([self._network], [critic], draw_batch, options, _STEPS, len(defects), progress)
 
     def paint(self, kind: str, label: Bools, host: Example) -> Pixels:
         given, _, level = self._inputs(kind, label, host.patch, host if host.mask is None else None)
-        return from_logs(self._forge(as_batch([given]))[0, 0] / _CONTRAST + level)
+        return from_logs(self._generate(as_batch([given]))[0, 0] / _CONTRAST + level)
 
-    def _pair(self, example: Example) -> tuple[Floats, Floats]:
+    def _training_pair(self, example: Example) -> tuple[Floats, Floats]:
         picture, label = Transform.mild(self._rng).apply(example.patch, example.mask)
         assert label is not None
         given, image, _ = self._inputs(example.label, label, picture, None)
@@ -82,12 +88,14 @@ class Pix2pix:
         given[_SURFACE] = image + hole * (around - image)
         return given, image, level
 
-    def _forge(self, given: Tensor) -> Tensor:
-        shade, rough = self._network(given).chunk(2, dim=1)
-        return given[:, _SURFACE, None].add(given[:, _HOLE, None] * (shade + (1 + rough) * given[:, _GRAIN, None]))
+    def _generate(self, given: Tensor) -> Tensor:
+        """The surface, and inside the hole a change of shade and some of the borrowed grain."""
+        shade, roughness = self._network(given).chunk(2, dim=1)
+        surface, hole, grain = (given[:, channel, None] for channel in (_SURFACE, _HOLE, _GRAIN))
+        return surface.add(hole * (shade + (1 + roughness) * grain))
 
 
-def _shown(given: Tensor, image: Tensor) -> Tensor:
+def _critic_view(given: Tensor, image: Tensor) -> Tensor:
     """The critic sees the image in the surface's place, and not the grain, which would give a fake away."""
     shown = given.clone()
     shown[:, _GRAIN], shown[:, _SURFACE] = 0, image[:, 0]

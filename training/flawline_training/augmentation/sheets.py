@@ -8,7 +8,7 @@ import numpy as np
 
 from flawline.patches import fit_patch
 from flawline.scan import Pixels
-from flawline_training.augmentation.generate import Made
+from flawline_training.augmentation.generate import Generated
 from flawline_training.augmentation.options import Method
 from flawline_training.data.examples import Example
 
@@ -16,34 +16,39 @@ PAIRS_A_ROW, TEST_PAIRS = 5, 10
 _SIDE_PX, _CAPTION_PX, _GAP_PX = 128, 22, 4
 
 
-def contact_sheet(made: Sequence[Made]) -> Pixels:
+def contact_sheet(made: Sequence[Generated]) -> Pixels:
     """A row for each method and class, in pairs: what an image was made from, and the image."""
     rows = []
-    for (method, label), group in itertools.groupby(made, lambda m: (m.method, m.example.label)):
+    for (method, label), group in itertools.groupby(made, lambda new: (new.method, new.example.label)):
         shown = list(itertools.islice(group, PAIRS_A_ROW))
         caption = f"{method}, {label}: {'label' if method is Method.PIX2PIX else 'real'} | generated"
-        rows.append(_row([(m.origin, m.example.patch) for m in shown], [caption]))
+        rows.append(_row([(new.origin, new.example.patch) for new in shown], [caption]))
     return np.vstack(rows)
 
 
-def ab_test(made: Sequence[Made], unseen: Sequence[Example], rng: np.random.Generator) -> tuple[Pixels, str]:
+def ab_test(made: Sequence[Generated], unseen: Sequence[Example], rng: np.random.Generator) -> tuple[Pixels, str]:
     """The sheet and its key. Each pair is a generated image and a real one of its class that no generator saw."""
-    pool = [m for m in made if m.method is not Method.CLASSICAL] or list(made)
-    real = [unseen[index] for index in rng.permutation(len(unseen))]
+    candidates = [new for new in made if new.method is not Method.CLASSICAL] or list(made)
+    unused = [unseen[index] for index in rng.permutation(len(unseen))]
     pairs, captions, key = [], [], []
-    for candidate in (pool[index] for index in rng.permutation(len(pool))):
-        if match := next((example for example in real if example.label == candidate.example.label), None):
-            real = [example for example in real if (example.label, example.item) != (match.label, match.item)]
-            first = rng.random() < 0.5
-            pairs.append((candidate.example.patch, match.patch) if first else (match.patch, candidate.example.patch))
-            captions.append(f"{len(pairs)}. {match.label}: A | B")
-            key.append(f"{len(pairs)}. {'A' if first else 'B'} is generated, by {candidate.method}\n")
+    for index in rng.permutation(len(candidates)):
+        fake, method = candidates[index].example, candidates[index].method
+        real = next((example for example in unused if example.label == fake.label), None)
+        if real is None:
+            continue
+        # An item that appeared twice would give itself away as real.
+        unused = [example for example in unused if (example.label, example.item) != (real.label, real.item)]
+        fake_is_first = rng.random() < 0.5
+        pairs.append((fake.patch, real.patch) if fake_is_first else (real.patch, fake.patch))
+        captions.append(f"{len(pairs)}. {real.label}: A | B")
+        key.append(f"{len(pairs)}. {'A' if fake_is_first else 'B'} is generated, by {method}\n")
         if len(pairs) == TEST_PAIRS:
             break
-    firsts = range(0, len(pairs), PAIRS_A_ROW)
-    return np.vstack([_row(pairs[at : at + PAIRS_A_ROW], captions[at : at + PAIRS_A_ROW]) for at in firsts]), "".join(
-        key
-    )
+    rows = [
+        _row(pairs[start : start + PAIRS_A_ROW], captions[start : start + PAIRS_A_ROW])
+        for start in range(0, len(pairs), PAIRS_A_ROW)
+    ]
+    return np.vstack(rows), "".join(key)
 
 
 def _row(pairs: Sequence[tuple[Pixels, Pixels]], captions: Sequence[str]) -> Pixels:

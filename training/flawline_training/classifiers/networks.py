@@ -34,7 +34,7 @@ class _Residual(nn.Module):
         return maps.add(self.block(maps))
 
 
-class _Lanes(nn.Module):
+class _ThreeScales(nn.Module):
     """The patch at full, half and quarter size. Each lane ends on the same grid of 8 × 8."""
 
     def __init__(self, widths: tuple[int, int, int]) -> None:
@@ -63,7 +63,7 @@ def convolutions(architecture: Architecture) -> tuple[nn.Module, int]:
         case Architecture.FASTINF:
             return nn.Sequential(_Block(1, 1024, 16, 16)), 1024
         case Architecture.MULTIVIS:
-            return nn.Sequential(_Lanes((32, 64, 64)), _Block(160, 256, 1)), 256
+            return nn.Sequential(_ThreeScales((32, 64, 64)), _Block(160, 256, 1)), 256
 
 
 class Network(nn.Module):

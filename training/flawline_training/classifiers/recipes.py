@@ -1,6 +1,5 @@
 """Training a classifier's network: the tuned recipe, and the paper's."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -68,9 +67,11 @@ def fit(
     if paper:
         epochs, rate, decay = _PAPER_BINARY if len(labels) == 2 else _PAPER_CLASSES[options.architecture]
         steps = epochs * len(examples) // _PAPER_BATCH
-        _fit_paper(network, batches, _draws(rng, odds), (epochs * share for share in shares(None, steps)), rate, decay)
+        epochs_done = (epochs * share for share in shares(None, steps))
+        _fit_paper(network, batches, _endless_batches(rng, odds), epochs_done, rate, decay)
     else:
-        _fit_tuned(network, batches, odds, shares(_SECONDS, max(_STEPS, _EPOCHS * len(examples) // _BATCH)), rng)
+        steps = max(_STEPS, _EPOCHS * len(examples) // _BATCH)
+        _fit_tuned(network, batches, odds, shares(_SECONDS, steps), rng)
     return network.cpu().eval()
 
 
@@ -78,13 +79,14 @@ def _fit_tuned(
     network: Network, batches: _Batches, odds: NDArray[np.float64], shares: Iterator[float], rng: np.random.Generator
 ) -> None:
     """Most patches are soon easy, so half of each batch is drawn by how wrong the network lately was."""
-    optimiser, doubt = Optimiser(network), np.ones(len(odds))
+    optimiser, difficulty = Optimiser(network), np.ones(len(odds))
     for share in shares:
-        hard = odds * doubt
-        picks = rng.choice(len(odds), _BATCH, p=(1 - _HARD_SHARE) * odds + _HARD_SHARE * hard / hard.sum())
-        misses = _learn(network, *batches.of(picks), _SMOOTHING)
+        hard = odds * difficulty
+        mixed_odds = (1 - _HARD_SHARE) * odds + _HARD_SHARE * hard / hard.sum()
+        picks = rng.choice(len(odds), _BATCH, p=mixed_odds)
+        misses = _backpropagate(network, *batches.of(picks), _SMOOTHING)
         optimiser.step(share)
-        doubt[picks] = (doubt[picks] + misses.square().cpu().numpy()) / 2 + 1e-9
+        difficulty[picks] = (difficulty[picks] + misses.square().cpu().numpy()) / 2 + 1e-9
 
 
 def _fit_paper(
@@ -100,16 +102,17 @@ def _fit_paper(
             nn.init.kaiming_normal_(module.weight, mode="fan_out")
     optimiser = torch.optim.RMSprop(network.parameters(), rate, weight_decay=decay, foreach=True)
     for epoch, picks in zip(epochs, draws, strict=False):
-        _learn(network, *batches.of(picks), smoothing=0)
+        _backpropagate(network, *batches.of(picks), smoothing=0)
         optimiser.param_groups[0]["lr"] = rate * 0.8 ** (epoch // 3)
         optimiser.step()
 
 
-def _draws(rng: np.random.Generator, odds: NDArray[np.float64]) -> Iterator[NDArray[np.int64]]:
-    return itertools.chain.from_iterable(rng.choice(len(odds), (1000, _PAPER_BATCH), p=odds) for _ in itertools.count())
+def _endless_batches(rng: np.random.Generator, odds: NDArray[np.float64]) -> Iterator[NDArray[np.int64]]:
+    while True:
+        yield from rng.choice(len(odds), (1000, _PAPER_BATCH), p=odds)
 
 
-def _learn(network: Network, patches: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+def _backpropagate(network: Network, patches: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     """Set the gradients. Returns the probability that each patch's true label did not get."""
     with fast_precision(patches.device):
         logits = network(patches).float()
