@@ -35,14 +35,16 @@ def evaluate_classifier(
 ) -> None:
     from flawline_engine.inspection.classifier import Classifier
     from flawline_training.classifiers.scores import classify_examples
-    from flawline_training.data.examples import relabelled
+    from flawline_training.data.examples import with_good_label
 
     collection, seen = collect_examples([folder], bits or model.metadata.bits), set(model.metadata.trained_on)
     fresh = [example for example in collection.examples if not example.generated and example.fingerprint not in seen]
     if not fresh:
         raise FlawlineError(f"{folder} holds no real image that is new to {model.name}")
     with Classifier.open(model, backend) as classifier:
-        predictions = classify_examples(classifier, [relabelled(example, model.metadata.labels) for example in fresh])
+        predictions = classify_examples(
+            classifier, [with_good_label(example, model.metadata.labels) for example in fresh]
+        )
     method = f"Tested on {len(fresh)} patches."
     if left_out := len(collection.examples) - len(fresh):
         method += f" Left out {left_out} that were generated or trained on."

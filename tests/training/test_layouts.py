@@ -7,7 +7,7 @@ from flawline.errors import FlawlineError
 from flawline.images import write_image
 from flawline_training.augmentation.inputs import read_labels
 from flawline_training.data.dataset import cases_to_test, good_scans, labelled_defects, read_mask
-from flawline_training.data.examples import collect, relabelled
+from flawline_training.data.examples import collect, with_good_label
 
 MARKS = np.pad(np.ones((20, 20), bool), 38)
 UPPER = MARKS & (np.arange(96) < 48)[:, None]
@@ -171,7 +171,7 @@ def test_a_folder_of_images_is_not_one_item(lay_out):
 
 def test_a_classifier_that_calls_good_surface_ok_is_tested_by_that_word(lay_out):
     examples = collect([lay_out("ko/0.png ok/1.png good/2.png")]).examples
-    assert [relabelled(example, ("ko", "ok")).label for example in examples] == ["ko", "ok", "ok"]
+    assert [with_good_label(example, ("ko", "ok")).label for example in examples] == ["ko", "ok", "ok"]
 
 
 def test_labels_for_the_generator_are_read_as_masks_are(tmp_path):

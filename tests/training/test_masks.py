@@ -182,6 +182,18 @@ def test_an_ambiguous_mask_is_refused_by_name(tmp_path, image, name, others, wor
         read(tmp_path, image, name, others)
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.ppm"])
+def test_class_numbers_in_16_bit_colour_are_refused_and_not_taken_for_a_blank_mask(tmp_path, name):
+    path, numbers = tmp_path / name, np.dstack([FIRST, FIRST, 2 * APART]).astype(np.uint16)
+    cv2.imwrite(str(path), numbers)
+    with pytest.raises(FlawlineError, match=rf"{name} is 16-bit colour.*save it as grey"):
+        MaskFiles([path]).read(path)
+    cv2.imwrite(str(path), numbers * 30_000)
+    assert np.array_equal(MaskFiles([path]).read(path), BOTH)
+    cv2.imwrite(str(path), numbers * 0)
+    assert not MaskFiles([path]).read(path).any()
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.jpg"])
 def test_marks_painted_onto_the_scan_are_refused(tmp_path, good, name):
     overlay = np.where(BOTH[..., None], np.uint8([255, 0, 0]), good[:200, 300:600, None])

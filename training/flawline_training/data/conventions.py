@@ -60,7 +60,7 @@ def may_be_good_folder(name: str) -> bool:
     return bool(words & _NEARLY_GOOD) and not words & _NEGATIONS
 
 
-def denies(name: str, kinds: Iterable[str]) -> bool:
+def negates_a_kind(name: str, kinds: Iterable[str]) -> bool:
     """Such as `no_crack` beside `crack`."""
     first, *rest = _words(name) or [""]
     return first in {*_NEGATIONS, "without"} and any(rest == _words(kind) for kind in kinds)
@@ -70,7 +70,7 @@ def has_mask_name(stem: str) -> bool:
     return bool(_MASK_AFFIX.search(stem))
 
 
-def stems_of_mask(stem: str) -> list[str]:
+def scan_names_for_mask(stem: str) -> list[str]:
     """The names of the scans to which a mask could belong, the surest first."""
     bare = _MASK_AFFIX.sub("", stem, count=1)
     stems = [stem.removesuffix(MASK_SUFFIX), bare, stem]
@@ -79,8 +79,8 @@ def stems_of_mask(stem: str) -> list[str]:
     return list(dict.fromkeys(stems))
 
 
-def stems_of_scan(stem: str) -> list[str]:
-    """`1_image` goes with `1_mask`, and `image` with `mask`."""
+def mask_names_for_scan(stem: str) -> list[str]:
+    """Less the word for a mask: `1_image` goes with `1_mask`, and `image` with `mask`."""
     return list(dict.fromkeys([stem, _SCAN_AFFIX.sub("", stem, count=1)]))
 
 

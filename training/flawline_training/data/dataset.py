@@ -77,7 +77,7 @@ def good_scans(dataset: Path, bits: int | None = None) -> list[Scan]:
 def _good_folder(dataset: Path) -> Path:
     if not dataset.is_dir():
         raise FlawlineError(f"{dataset} is not a folder")
-    train = split_folder(dataset, "train")
+    train = _split_folder(dataset, "train")
     if train and (good := _one_folder(train, GOOD, conventions.is_good_folder)):
         return good
     # In a data set that lacks `train/good`, every defect would be learnt as good.
@@ -86,7 +86,7 @@ def _good_folder(dataset: Path) -> Path:
     return dataset
 
 
-def split_folder(dataset: Path, split: str) -> Path | None:
+def _split_folder(dataset: Path, split: str) -> Path | None:
     return _one_folder(
         dataset, split, lambda name: conventions.split_of([name]) == split and not conventions.own_folders([name])
     )
@@ -131,7 +131,7 @@ def labelled_defects(folder: Path, bits: int | None = None) -> list[Labelled]:
 
 def cases_to_test(dataset: Path) -> list[Case]:
     """The scans below `test/`. Each is known to be good or known to be defective, or the set is refused."""
-    if not (folder := split_folder(dataset, "test")):
+    if not (folder := _split_folder(dataset, "test")):
         raise FlawlineError(f"{dataset} has no test/ folder: expected test/good/ and test/KIND/")
     found = [_good_if_blank(case) for case in cases(folder, dataset)]
     if not found:
@@ -146,12 +146,10 @@ def cases_to_test(dataset: Path) -> list[Case]:
             continue
         if case.kind == LOOSE:
             raise FlawlineError(f"{case.path} may be good or defective: move it into test/good/ or test/KIND/")
-        is_known = case.kind in masked_kinds or conventions.is_defective_folder(case.kind)
-        if (
-            conventions.may_be_good_folder(case.kind)
-            or conventions.denies(case.kind, kinds)
-            or not (is_known or has_good)
-        ):
+        sounds_good = conventions.may_be_good_folder(case.kind) or conventions.negates_a_kind(case.kind, kinds)
+        is_known_defect = case.kind in masked_kinds or conventions.is_defective_folder(case.kind)
+        # Where no folder is plainly the good one, any unknown name could be.
+        if sounds_good or not (is_known_defect or has_good):
             raise FlawlineError(
                 f"{case.path.parent} may hold good or defective scans: if they are good, name it good/. "
                 "If not, give them masks, or move it below a folder named defective/"
@@ -171,8 +169,7 @@ def read_mask(case: Case, shape: Sequence[int] | None) -> Bools | None:
         return np.zeros(shape[:2], bool) if case.kind == GOOD and shape else None
     mask, path = case.marks(), case.mask_paths[0]
     if shape and mask.shape != tuple(shape[:2]):
-        sizes = (f"{width}×{lines}" for lines, width in (mask.shape, shape[:2]))
-        raise FlawlineError("{} is {} px, but its scan is {}".format(path, *sizes))
+        raise FlawlineError(f"{path} is {mask.shape[1]}×{len(mask)} px, but its scan is {shape[1]}×{shape[0]}")
     if case.kind == GOOD and mask.any():
         raise FlawlineError(f"{case.path} is filed as good, but {path} marks a defect in it: move one or the other")
     if case.kind != GOOD and not mask.any():

@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,16 +22,13 @@ from flawline_engine.inspection.second_stage import MAX_NAMED
 from flawline_training.data.cleansing import Cleanser, Dropped
 from flawline_training.data.conventions import is_good_folder
 from flawline_training.data.dataset import read_mask
-from flawline_training.data.items import STRICT, TOLERANT, Pattern
+from flawline_training.data.items import ImageTraits, items_in_class
 from flawline_training.data.layout import LOOSE, Case, cases
 from flawline_training.data.provenance import is_generated, sources_of
 from flawline_training.evaluation.matching import join_marks
 
 MAX_IMAGES, MAX_LABELS, MAX_LABEL_LENGTH = 50_000, 100, 64
-_LIKENESSES = TOLERANT, STRICT
 _GOOD_WINDOWS = 4
-_LARGEST_ITEM = 12
-"""More images than this, and over a fifth of their class, share a design or a material, and not an item."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,53 +62,62 @@ class ExampleSet:
 
 def collect(folders: Sequence[Path], bits: int | None = None, side: int = PATCH_PX) -> ExampleSet:
     """An image with a mask gives a patch for each defect, cut as the second stage cuts it. Any other is one patch."""
-    listed = [sorted(cases(folder, folder), key=_order) for folder in folders]
-    _check(everything := list(itertools.chain(*listed)))
-    bits = settle_bits([case.path for case in everything], bits)
-    cleanser, examples, patterns = Cleanser(everything), list[Example](), dict[str, list[Pattern]]()
-    for source, found in enumerate(listed):
-        sides = list[int]()
-        for case, reading in zip(found, read_ahead([case.path for case in found], bits), strict=True):
+    cases_by_folder = [sorted(cases(folder, folder), key=_reading_order) for folder in folders]
+    all_cases = list(itertools.chain.from_iterable(cases_by_folder))
+    _check_labels_and_size(all_cases)
+    bits = settle_bits([case.path for case in all_cases], bits)
+
+    cleanser = Cleanser(all_cases)
+    examples, images = list[Example](), dict[str, ImageTraits]()
+    for source, own_cases in enumerate(cases_by_folder):
+        cutter = _PatchCutter(source, side)
+        for case, reading in zip(own_cases, read_ahead([case.path for case in own_cases], bits), strict=True):
             try:
                 grey = to_grey(reading.result())
-                if cleanser.admits(case, grey, identity := fingerprint(grey)):
-                    made = [
-                        Example(*_fitted(window, case.kind, mask, side), case.path, identity, source)
-                        for window, mask in _windows(case, grey, identity, sides)
-                    ]
-                    examples += [replace(example, generated=is_generated(case.path)) for example in made]
-                    patterns[identity] = [likeness.pattern_of(grey) for likeness in _LIKENESSES]
+                identity = fingerprint(grey)
+                if cleanser.admits(case, grey, identity):
+                    examples += cutter.examples_of(case, grey, identity)
+                    images[identity] = ImageTraits.of(grey, case.subfolder)
             except PartError as error:
-                cleanser.drop(case.path, "blank" if error.cause is Cause.IMPLAUSIBLE_SCAN else "unreadable", str(error))
+                reason = "blank" if error.cause is Cause.IMPLAUSIBLE_SCAN else "unreadable"
+                cleanser.drop(case.path, reason, str(error))
     cleanser.refuse_unknown_masks()
+
     examples = [example for example in examples if example.fingerprint not in cleanser.disputed]
-    seen = sources_of(case.path for case in everything)
-    subfolders = {case.path: case.subfolder for case in everything}
-    return ExampleSet(_with_items(examples, patterns, subfolders), cleanser.dropped, seen, bits)
+    seen = sources_of(case.path for case in all_cases)
+    return ExampleSet(_with_items(examples, images), cleanser.dropped, seen, bits)
 
 
-def relabelled(example: Example, labels: Sequence[str]) -> Example:
+def with_good_label(example: Example, labels: Sequence[str]) -> Example:
     """A classifier's own word for good surface may be another, such as `ok`."""
     if example.label != GOOD:
         return example
-    words = [label for label in labels if is_good_folder(label)] or [GOOD]
-    return replace(example, label=next((name for name in example.path.parts[::-1] if name in words), words[0]))
+    good_labels = [label for label in labels if is_good_folder(label)] or [GOOD]
+    in_path = [name for name in reversed(example.path.parts) if name in good_labels]
+    return replace(example, label=(in_path or good_labels)[0])
 
 
 def balanced_odds(examples: Sequence[Example]) -> NDArray[np.float64]:
     """The paper's balancing, as odds: equal for each class, and within it for each folder, real or generated."""
     groups = [(example.label, example.source, example.generated) for example in examples]
-    sizes = Counter(groups)
-    shares = Counter(label for label, _, _ in sizes)
-    return np.array([1 / (len(shares) * shares[group[0]] * sizes[group]) for group in groups])
+    group_sizes = Counter(groups)
+    groups_in_class = Counter(label for label, _, _ in group_sizes)
+    class_count = len(groups_in_class)
+    return np.array(
+        [
+            1 / (class_count * groups_in_class[example.label] * group_sizes[group])
+            for example, group in zip(examples, groups, strict=True)
+        ]
+    )
 
 
-def _order(case: Case) -> tuple[bool, list[str]]:
+def _reading_order(case: Case) -> tuple[bool, list[str]]:
     """Good scans come last, because their windows take the defects' sizes."""
-    return case.kind == GOOD, [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in case.path.parts]
+    padded_path = [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in case.path.parts]
+    return case.kind == GOOD, padded_path
 
 
-def _check(found: Sequence[Case]) -> None:
+def _check_labels_and_size(found: Sequence[Case]) -> None:
     labels = {case.kind: case.path for case in found if case.kind != LOOSE}
     if not labels:
         raise FlawlineError("no image is in a class's folder: expected DIR/CLASS/image.png")
@@ -126,27 +132,50 @@ def _check(found: Sequence[Case]) -> None:
             )
 
 
-def _windows(case: Case, grey: Pixels, identity: str, sides: list[int]) -> Iterator[tuple[Pixels, Bools | None]]:
-    """`sides` gathers those of the defects' windows."""
-    mask = read_mask(case, grey.shape)
-    if case.kind == GOOD and sides and not is_generated(case.path):
-        rng = np.random.default_rng(int(identity, 16))
-        for side in rng.choice(sides, _GOOD_WINDOWS).tolist():
-            y, x = rng.integers(grey.shape).tolist()
-            yield grey[window_round(Defect(x, y, 0, 0, 0, 0), min(side, *grey.shape), grey.shape)], None
-    elif case.kind == GOOD or mask is None:
-        yield grey, None
-    elif is_generated(case.path):
-        yield grey, mask
-    else:
-        for defect in _defects(mask):
-            window = defect_window(defect, grey.shape)
-            sides.append(len(window[0]))
-            yield grey[window], mask[window]
+class _PatchCutter:
+    """Cuts the images of one folder into examples. Good scans get windows of the sizes that its defects have had."""
+
+    def __init__(self, source: int, side: int) -> None:
+        self._source, self._side = source, side
+        self._defect_sides_px = list[int]()
+
+    def examples_of(self, case: Case, grey: Pixels, identity: str) -> list[Example]:
+        return [
+            Example(
+                patch=fit_patch(window, self._side),
+                label=case.kind,
+                mask=None if mask is None else _fit_mask(mask, self._side),
+                side_px=min(window.shape),
+                path=case.path,
+                fingerprint=identity,
+                source=self._source,
+                generated=is_generated(case.path),
+            )
+            for window, mask in self._windows(case, grey, identity)
+        ]
+
+    def _windows(self, case: Case, grey: Pixels, identity: str) -> Iterator[tuple[Pixels, Bools | None]]:
+        mask = read_mask(case, grey.shape)
+        if case.kind == GOOD and self._defect_sides_px and not is_generated(case.path):
+            # Seeded by the image, so that every run cuts the same windows.
+            rng = np.random.default_rng(int(identity, 16))
+            for side in rng.choice(self._defect_sides_px, _GOOD_WINDOWS).tolist():
+                y, x = rng.integers(grey.shape).tolist()
+                point = Defect(x, y, 0, 0, 0, 0)
+                yield grey[window_round(point, min(side, *grey.shape), grey.shape)], None
+        elif case.kind == GOOD or mask is None:
+            yield grey, None
+        elif is_generated(case.path):
+            yield grey, mask
+        else:
+            for defect in _largest_defects(mask):
+                window = defect_window(defect, grey.shape)
+                self._defect_sides_px.append(len(window[0]))
+                yield grey[window], mask[window]
 
 
-def _defects(mask: Bools) -> list[Defect]:
-    """The largest."""
+def _largest_defects(mask: Bools) -> list[Defect]:
+    """As many as the second stage names."""
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     marks = np.ascontiguousarray(mask[top : top + height, left : left + width])
     regions = join_marks(marks)[1] * marks
@@ -157,28 +186,20 @@ def _defects(mask: Bools) -> list[Defect]:
     return defects
 
 
-def _fitted(window: Pixels, label: str, mask: Bools | None, side: int) -> tuple[Pixels, str, Bools | None, int]:
-    cover = None if mask is None else fit_patch(mask * np.uint8(255), side)
+def _fit_mask(mask: Bools, side: int) -> Bools | None:
+    """None where no mark is left in the patch."""
+    cover = fit_patch(mask * np.uint8(255), side)
     # A hairline covers no whole pixel of a patch that has shrunk.
-    marks = cover > cover.max() // 2 if cover is not None and cover.any() else None
-    return fit_patch(window, side), label, marks, min(window.shape)
+    return cover > cover.max() // 2 if cover.any() else None
 
 
-def _with_items(
-    examples: Sequence[Example], patterns: dict[str, list[Pattern]], subfolders: dict[Path, Path | None]
-) -> list[Example]:
-    """An item is a subfolder of a class, or else a set of images that look alike, or else one image."""
-    items: dict[str, int] = {}
-    for label in {example.label for example in examples if not example.generated}:
-        folders = {e.fingerprint: subfolders[e.path] for e in examples if e.label == label and not e.generated}
-        groups: dict[str, list[object]] = {image: [folder] if folder else [] for image, folder in folders.items()}
-        for index, likeness in enumerate(_LIKENESSES):
-            looks = likeness.number_items([patterns[image][index] for image in groups]).tolist()
-            for own, look in zip(groups.values(), looks, strict=True):
-                own.append((index, look))
-        sizes, most = Counter(itertools.chain(*groups.values())), max(_LARGEST_ITEM, len(groups) // 5)
-        numbers: dict[object, int] = {}
-        for image, own in groups.items():
-            item = next((group for group in own if sizes[group] <= most), image)
-            items[image] = numbers.setdefault(item, len(numbers))
+def _with_items(examples: Sequence[Example], images: Mapping[str, ImageTraits]) -> list[Example]:
+    """`images` are by fingerprint. Items are numbered within each class."""
+    real_by_label = defaultdict[str, dict[str, ImageTraits]](dict)
+    for example in examples:
+        if not example.generated:
+            real_by_label[example.label][example.fingerprint] = images[example.fingerprint]
+    items = dict[str, int]()
+    for real in real_by_label.values():
+        items.update(zip(real, items_in_class(list(real.values())), strict=True))
     return [replace(example, item=items.get(example.fingerprint, 0)) for example in examples]

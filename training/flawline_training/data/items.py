@@ -1,7 +1,10 @@
 """Recognising images of one physical item, which must never be on both sides of a split."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
@@ -12,6 +15,8 @@ from sklearn.neighbors import radius_neighbors_graph
 from flawline.scan import Pixels
 
 Pattern = NDArray[np.int8]
+_LARGEST_ITEM = 12
+"""More images than this, and over a fifth of their class, share a design or a material, and not an item."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +45,41 @@ class Likeness:
 STRICT = Likeness(64, 0.2)
 TOLERANT = Likeness(32, 0.25)
 """It also finds views that are a little shifted, but among many images it can chain different items together."""
+
+
+@dataclass(frozen=True)
+class ImageTraits:
+    """What tells which item an image shows."""
+
+    subfolder: Path | None
+    """Within its class's folder."""
+    tolerant: Pattern
+    strict: Pattern
+
+    @classmethod
+    def of(cls, grey: Pixels, subfolder: Path | None) -> Self:
+        return cls(subfolder, TOLERANT.pattern_of(grey), STRICT.pattern_of(grey))
+
+
+def items_in_class(images: Sequence[ImageTraits]) -> list[int]:
+    """A number for each image of one class, shared by those of one item.
+
+    An item is a subfolder, or else a set of images that look alike, or else one image. The first of these counts that
+    is small enough to be an item.
+    """
+    groupings: dict[str, Sequence[Hashable]] = {
+        "subfolder": [image.subfolder for image in images],
+        "tolerant": TOLERANT.number_items([image.tolerant for image in images]).tolist(),
+        "strict": STRICT.number_items([image.strict for image in images]).tolist(),
+    }
+    sizes = {name: Counter(groups) for name, groups in groupings.items()}
+    largest = max(_LARGEST_ITEM, len(images) // 5)
+
+    def item_of(index: int) -> tuple[str, Hashable]:
+        for name, groups in groupings.items():
+            if groups[index] is not None and sizes[name][groups[index]] <= largest:
+                return name, groups[index]
+        return "alone", index
+
+    numbers = dict[tuple[str, Hashable], int]()
+    return [numbers.setdefault(item_of(index), len(numbers)) for index in range(len(images))]

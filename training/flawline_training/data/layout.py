@@ -1,5 +1,6 @@
 """Sorting the files of a data set into scans, their kinds and their masks."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -57,9 +58,10 @@ class Layout:
 
     def checked_cases(self) -> list[Case]:
         """A scan without a mask, and a mask without a scan, were probably meant for each other."""
-        unmasked = {case.kind: case.path for case in self.cases[::-1] if case.kind != GOOD and not case.mask_paths}
+        unmasked = [case for case in self.cases if case.kind != GOOD and not case.mask_paths]
+        first_of_kind = {case.kind: case.path for case in reversed(unmasked)}
         for mask, kind in self.orphans:
-            if scan := unmasked.get(kind) if kind else next(iter(unmasked.values()), None):
+            if scan := first_of_kind.get(kind) if kind else next(iter(first_of_kind.values()), None):
                 raise FlawlineError(
                     f"{scan} has no mask, and the mask {mask} belongs to no scan: "
                     f"name each mask NAME{MASK_SUFFIX}.png after its scan, beside it or in ground_truth/KIND/"
@@ -110,25 +112,31 @@ def read_layout(folder: Path, root: Path) -> Layout:
     has_manifest = cache(lambda parent: (parent / MANIFEST).exists())
     inside = [_file(path, root) for path in images_in(folder) if not has_manifest(path.parent)]
     outside = [_file(path, root) for path in _images_beside(folder, root)]
-    scans, masks = _sort_out(inside)
+    scans, masks = _scans_and_masks(inside)
     masks += [_as_mask(file) for file in outside if _in_mask_folder(file)]
     _check_good_folders(scans)
-    pairs = _pair(scans, masks)
+    pairs = _pair_masks(scans, masks)
     owned = {path: None for paths in pairs.values() for path in paths}
     mask_files = MaskFiles(list(owned))
     found = [Case(scan.path, scan.kind, scan.subfolder, pairs.get(scan.path, ()), mask_files) for scan in scans]
+    orphans = _orphans([mask for mask in masks if mask.path not in owned], scans, outside)
+    return Layout(found, [mask.path for mask in masks], orphans)
 
-    unowned = [mask for mask in masks if mask.path not in owned]
-    other_scans = {file.path.stem for file in outside if not _in_mask_folder(file)}
-    splits, kinds = {None, *(scan.split for scan in scans)}, {scan.kind.lower(): scan.kind for scan in scans}
-    orphans = [
+
+def _orphans(
+    unowned: Sequence[_File], scans: Sequence[_File], outside: Sequence[_File]
+) -> list[tuple[Path, str | None]]:
+    """The masks that should have had one of these scans. Those of another split, or of a scan `outside`, need none."""
+    names_outside = {file.path.stem for file in outside if not _in_mask_folder(file)}
+    splits = {None, *(scan.split for scan in scans)}
+    kinds = {scan.kind.lower(): scan.kind for scan in scans}
+    return [
         (mask.path, kinds.get(mask.kind.lower()))
         for mask in unowned
         if mask.kind != GOOD
         and mask.split in splits
-        and other_scans.isdisjoint(conventions.stems_of_mask(mask.path.stem))
+        and names_outside.isdisjoint(conventions.scan_names_for_mask(mask.path.stem))
     ]
-    return Layout(found, [mask.path for mask in masks], orphans)
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -166,7 +174,7 @@ def _has_mask_name(file: _File) -> bool:
     return conventions.has_mask_name(file.path.stem)
 
 
-def _sort_out(files: Sequence[_File]) -> tuple[list[_File], list[_File]]:
+def _scans_and_masks(files: Sequence[_File]) -> tuple[list[_File], list[_File]]:
     """The scans and the masks. Where a name could be either's, the content decides."""
     by_stem, first_in = defaultdict[tuple[Path, str], list[Path]](list), dict[Path, Path]()
     for file in files:
@@ -185,7 +193,9 @@ def _sort_out(files: Sequence[_File]) -> tuple[list[_File], list[_File]]:
                 return True
         if _has_mask_name(file):
             has_scan = any(
-                (path.parent, stem) in by_stem for stem in conventions.stems_of_mask(path.stem) if stem != path.stem
+                (path.parent, stem) in by_stem
+                for stem in conventions.scan_names_for_mask(path.stem)
+                if stem != path.stem
             )
             return has_scan or is_drawn(path)
         twins = by_stem[path.parent, path.stem]
@@ -211,27 +221,31 @@ def _check_good_folders(scans: Sequence[_File]) -> None:
             raise FlawlineError(f"{scan.path.parent} may or may not hold good scans: rename or move it")
 
 
-def _pair(scans: Sequence[_File], masks: Sequence[_File]) -> dict[Path, tuple[Path, ...]]:
+def _pair_masks(scans: Sequence[_File], masks: Sequence[_File]) -> dict[Path, tuple[Path, ...]]:
     """First the masks in the scan's own folders or their likes, and then those in fewer, as in a flat `masks/`."""
     index = defaultdict[tuple[tuple[str, ...], str], list[_File]](list)
     for mask in masks:
-        for stem in conventions.stems_of_mask(mask.path.stem):
+        for stem in conventions.scan_names_for_mask(mask.path.stem):
             index[mask.place, stem].append(mask)
         if mask.place and _in_mask_folder(mask):
             # A folder of masks that is named after its scan.
             index[mask.place[:-1], mask.own_folders[-1]].append(mask)
 
     pairs, taken = dict[Path, tuple[Path, ...]](), set[Path]()
+
+    def first_offer(scan: _File, places: Iterable[tuple[str, ...]]) -> list[_File]:
+        for key in itertools.product(places, conventions.mask_names_for_scan(scan.path.stem)):
+            if offered := [mask for mask in index.get(key, ()) if mask.path not in taken and _may_pair(scan, mask)]:
+                return offered
+        return []
+
     for places_of in (_own_place, _wider_places):
+        # Masks count as taken only after a round, so that two scans with an equal claim to one are noticed.
         owners: dict[Path, Path] = {}
         for scan in scans:
-            if scan.path in pairs:
-                continue
-            keys = ((place, stem) for place in places_of(scan) for stem in conventions.stems_of_scan(scan.path.stem))
-            offers = ([m for m in index.get(key, ()) if m.path not in taken and _may_pair(scan, m)] for key in keys)
-            if offered := next(filter(None, offers), None):
+            if scan.path not in pairs and (offered := first_offer(scan, places_of(scan))):
                 pairs[scan.path] = _nearest(scan, offered)
-                _claim(owners, scan.path, pairs[scan.path])
+                _claim_masks(owners, scan.path, pairs[scan.path])
         taken.update(owners)
     return pairs
 
@@ -262,7 +276,7 @@ def _nearest(scan: _File, masks: Sequence[_File]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(mask.path for mask in masks if closeness(mask) == best))
 
 
-def _claim(owners: dict[Path, Path], scan: Path, masks: Iterable[Path]) -> None:
+def _claim_masks(owners: dict[Path, Path], scan: Path, masks: Iterable[Path]) -> None:
     for mask in masks:
         # One picture may be there in two formats.
         if (owner := owners.setdefault(mask, scan)).with_suffix("") != scan.with_suffix(""):

@@ -17,7 +17,7 @@ from flawline.errors import FlawlineError
 from flawline.images import open_image
 from flawline.mask import Bools
 from flawline.scan import Pixels
-from flawline_training.data.marks import NOISE, marks_in
+from flawline_training.data.mask_edges import NOISE, marks_in
 from flawline_training.data.provenance import is_generated
 
 Colour = tuple[float, float, float]
@@ -150,6 +150,14 @@ def _levels(image: Image.Image) -> tuple[NDArray[Any], bool]:
     return colours, False
 
 
+def _has_marks_in_16_bit_colour(drawing: Drawing) -> bool:
+    """Pillow keeps only the high byte of 16-bit colour, in which class numbers are all zero. OpenCV keeps both."""
+    if drawing.is_lossy or drawing.levels.shape[2] == 1:
+        return False
+    stored = cv2.imdecode(np.fromfile(drawing.path, np.uint8), cv2.IMREAD_UNCHANGED)
+    return stored is not None and stored.dtype == np.uint16 and bool((stored != stored[0, 0]).any())
+
+
 class MaskFiles:
     """The masks of one data set. Those with small marks show which colour is the background of all."""
 
@@ -160,6 +168,11 @@ class MaskFiles:
         drawing = Drawing.read(path)
         if not drawing.is_flat:
             raise FlawlineError(f"{path} is a picture, and not a mask: draw the defect on a plain background")
+        if drawing.is_one_colour and _has_marks_in_16_bit_colour(drawing):
+            raise FlawlineError(
+                f"{path} is 16-bit colour, with marks so faint that they vanish when it is read with 8 bits: "
+                "save it as grey, or as 8-bit colour"
+            )
         return drawing.marks(self._background(drawing))
 
     def _background(self, drawing: Drawing) -> Colour:
