@@ -28,7 +28,8 @@ from flawline_engine.backends import Backend
 from flawline_net.tls import Tls
 
 if TYPE_CHECKING:
-    from flawline_training.evaluation.segmenter import Evaluation
+    from flawline_engine.model import Model
+    from flawline_training.evaluation.figures import Evaluation
 
 
 def evaluate(
@@ -48,26 +49,41 @@ def evaluate(
 ) -> None:
     """Measure a segmenter or a classifier on a test set, through the engine that serves it."""
     from flawline_engine.allocator import keep_freed_memory
-    from flawline_engine.inspection.inspector import Inspector
     from flawline_engine.model import Model, load_either
-    from flawline_training.evaluation import segmenter as evaluation
 
     keep_freed_memory()
     check_writable(report)
-    if not isinstance(loaded := load_either(model), Model):
-        if threshold is not None:
-            raise FlawlineError(f"{loaded.name} is a classifier, which has no --threshold")
+    loaded = load_either(model)
+    if isinstance(loaded, Model):
+        _evaluate_segmenter(loaded, dataset, backend, threshold, bits, report, as_json)
+    elif threshold is not None:
+        raise FlawlineError(f"{loaded.name} is a classifier, which has no --threshold")
+    else:
         evaluate_classifier(loaded, dataset, backend, bits, report, as_json)
-        return
-    with Inspector.open(loaded, backend, threshold) as inspector:
+
+
+def _evaluate_segmenter(
+    model: "Model",
+    dataset: Path,
+    backend: Backend,
+    threshold: float | None,
+    bits: int | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    from flawline_engine.inspection.inspector import Inspector
+    from flawline_training.evaluation.figures import summarise
+    from flawline_training.evaluation.inspecting import inspect_dataset
+
+    with Inspector.open(model, backend, threshold) as inspector:
         with progress_bar("Inspecting") as progress:
-            run = evaluation.inspect_dataset(inspector, dataset, bits, progress)
-        summary = evaluation.summarise(inspector, run)
+            inspected = inspect_dataset(inspector, dataset, bits, progress)
+        summary = summarise(inspector, inspected)
         if report:
             from flawline_training.evaluation.report import render_report
 
-            write_atomically(report, render_report(inspector, dataset.absolute().name, summary, run))
-    was_measured = len(summary.errors) < len(run.outcomes)
+            write_atomically(report, render_report(inspector, dataset.absolute().name, summary, inspected))
+    was_measured = len(summary.errors) < len(inspected.scans)
     if as_json:
         fields = asdict(summary)
         print(json.dumps(fields.pop("overall") | fields))
@@ -82,7 +98,7 @@ def evaluate(
 
 
 def _print_figures(summary: "Evaluation") -> None:
-    from flawline_training.evaluation.segmenter import headlines, table
+    from flawline_training.evaluation.figures import headlines, table
 
     print(f"{summary.model} at the threshold {summary.threshold:.4g}, with 95 % intervals")
     for name, rate in headlines(summary):

@@ -7,8 +7,9 @@ import pytest
 
 from flawline.errors import FlawlineError
 from flawline.images import write_image
+from flawline_training.evaluation.figures import summarise
+from flawline_training.evaluation.inspecting import inspect_dataset
 from flawline_training.evaluation.report import plots
-from flawline_training.evaluation.segmenter import inspect_dataset, summarise
 
 SMALL = np.random.default_rng(0).integers(60, 200, (200, 300), np.uint8)
 MARK = np.pad(np.full((10, 10), 255, np.uint8), ((95, 95), (145, 145)))
@@ -41,16 +42,16 @@ def test_a_defective_scan_that_is_an_error_is_a_miss_in_every_figure(inspector, 
 @pytest.mark.parametrize("failed", [SMALL, np.zeros((3335, 1395), np.uint16)], ids=["small", "black in 16 bits"])
 def test_a_good_scan_that_is_an_error_is_a_false_reject_in_every_figure(inspector, clean, failed, tmp_path):
     clean["test/good/0.png"] = clean.pop("test/good/0.bmp").astype(np.uint16) << 8
-    run = inspect_dataset(inspector, write(tmp_path, clean | {"test/good/1.png": failed}))
-    figures = summarise(inspector, run).overall
+    inspected = inspect_dataset(inspector, write(tmp_path, clean | {"test/good/1.png": failed}))
+    figures = summarise(inspector, inspected).overall
     assert (figures.auroc, figures.false_rejects.rate, figures.false_positives, figures.f1) == (0.5, 0.5, 1, 2 / 3)
 
 
 def test_the_curves_meet_the_threshold_at_the_headlines_rates(inspector, clean, tmp_path):
     failed = {f"test/{name}.png": SMALL for name in ("good/1", "good/2", "good/3", "crack/1")}
-    run = inspect_dataset(inspector, write(tmp_path, clean | failed))
-    evaluation = summarise(inspector, run)
-    _, errors, trade_off = plots(run.outcomes, evaluation.threshold).axes
+    inspected = inspect_dataset(inspector, write(tmp_path, clean | failed))
+    evaluation = summarise(inspector, inspected)
+    _, errors, trade_off = plots(inspected.scans, evaluation.threshold).axes
     curves = [line for line in trade_off.lines if "scans" in line.get_label()]
     plotted = [np.interp(evaluation.threshold, *curve.get_data()) / 100 for curve in curves]
     assert plotted == [evaluation.overall.false_rejects.rate, evaluation.overall.recall.rate] == [0.75, 0.5]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flawline.classification import UNKNOWN, Classification
 from flawline_engine.inspection.classifier import Classifier
 from flawline_training.data.examples import Example
-from flawline_training.evaluation.segmenter import Rate
+from flawline_training.evaluation.rate import Rate
 
 
 @dataclass(frozen=True)

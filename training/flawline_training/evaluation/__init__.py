@@ -1,1 +1,1 @@
-"""Measuring a segmenter on a test set."""
+"""Measuring a segmenter on a test set: first `inspecting`, then `figures`, then `report`."""

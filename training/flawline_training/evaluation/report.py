@@ -14,19 +14,19 @@ from flawline_engine.inspection.inspector import Inspector
 from flawline_reports import embedding, pages
 from flawline_reports.overlay import draw_overlay
 from flawline_training.data.dataset import read_mask
-from flawline_training.evaluation.segmenter import Evaluation, Outcome, Run, headlines, table
+from flawline_training.evaluation.figures import Evaluation, headlines, table
+from flawline_training.evaluation.inspecting import InspectedScan, InspectedSet
 
 _SHOWN = 9
 _CROP_PX = 256
 _BLUE, _RED, _GREEN = "#2b6cb0", "#c53030", (0, 220, 90)
 
 
-def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, run: Run) -> bytes:
-    ranked = sorted((outcome for outcome in run.outcomes if not outcome.is_error), key=lambda outcome: outcome.rank)
-    good = [outcome for outcome in ranked if outcome.is_good]
-    defective = [outcome for outcome in ranked if not outcome.is_good]
-    # A defect that was rejected for some other mark was missed too.
-    misses = sorted(defective, key=lambda o: bool(o.match.found) if o.match else o.is_right)[:_SHOWN]
+def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, inspected: InspectedSet) -> bytes:
+    ranked = sorted((scan for scan in inspected.scans if not scan.is_error), key=lambda scan: scan.rank)
+    good = [scan for scan in ranked if scan.is_good]
+    defective = [scan for scan in ranked if not scan.is_good]
+    misses = sorted(defective, key=_was_found)[:_SHOWN]
     return pages.render(
         "flawline_training",
         "evaluation.html",
@@ -34,49 +34,54 @@ def render_report(inspector: Inspector, dataset: str, evaluation: Evaluation, ru
         dataset=dataset,
         headlines=headlines(evaluation),
         table=table(evaluation),
-        plots=embedding.figure_uri(plots(run.outcomes, evaluation.threshold)) if ranked else None,
-        misses=[(outcome, _picture(inspector, outcome, run.bits)) for outcome in misses],
-        alarms=[(outcome, _picture(inspector, outcome, run.bits)) for outcome in good[::-1][:_SHOWN]],
+        plots=embedding.figure_uri(plots(inspected.scans, evaluation.threshold)) if ranked else None,
+        misses=[(scan, _picture(inspector, scan, inspected.bits)) for scan in misses],
+        alarms=[(scan, _picture(inspector, scan, inspected.bits)) for scan in good[::-1][:_SHOWN]],
     )
 
 
-def plots(outcomes: Sequence[Outcome], threshold: float) -> Figure:
+def _was_found(defective: InspectedScan) -> bool:
+    """A scan that was rejected for some other mark than its defect is a miss too."""
+    return defective.match.found > 0 if defective.match else defective.is_right
+
+
+def plots(scans: Sequence[InspectedScan], threshold: float) -> Figure:
     """At the threshold, the two curves have the headline's rates."""
     figure = Figure((11, 3.6), layout="constrained")
-    scores, errors, trade_off = figure.subplots(1, 3, width_ratios=(9, 1, 10))
+    histogram, errors, trade_off = figure.subplots(1, 3, width_ratios=(9, 1, 10))
     thresholds = np.union1d(np.linspace(0, 1, 501), [threshold])
     for is_good, name, colour, label in (
         (True, "good", _BLUE, "good scans rejected"),
         (False, "defective", _RED, "defective scans found"),
     ):
-        if not (chosen := [outcome for outcome in outcomes if outcome.is_good == is_good]):
+        if not (chosen := [scan for scan in scans if scan.is_good == is_good]):
             continue
-        inspected = [outcome.rank for outcome in chosen if not outcome.is_error]
-        scores.hist(inspected, bins=50, range=(0, 1), color=colour, alpha=0.6, label=name)
-        errors.bar_label(errors.bar(name, len(chosen) - len(inspected), color=colour, alpha=0.6))
-        over = 100 * np.greater.outer([outcome.rank for outcome in chosen], thresholds).mean(axis=0)
+        scores = [scan.rank for scan in chosen if not scan.is_error]
+        histogram.hist(scores, bins=50, range=(0, 1), color=colour, alpha=0.6, label=name)
+        errors.bar_label(errors.bar(name, len(chosen) - len(scores), color=colour, alpha=0.6))
+        over = 100 * np.greater.outer([scan.rank for scan in chosen], thresholds).mean(axis=0)
         [at_threshold] = over[thresholds == threshold]
         trade_off.plot(thresholds, over, color=colour, label=f"{label}: {at_threshold:.1f}%")
         trade_off.plot(threshold, at_threshold, "o", color=colour)
-    errors.sharey(scores)
-    scores.autoscale(axis="y")
-    scores.yaxis.set_major_locator(MaxNLocator(integer=True))
-    scores.set(title="Scores", xlabel="score", ylabel="scans")
+    errors.sharey(histogram)
+    histogram.autoscale(axis="y")
+    histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
+    histogram.set(title="Scores", xlabel="score", ylabel="scans")
     errors.set(title="ERROR", xticks=[])
     errors.tick_params(labelleft=False)
     trade_off.set(title="The trade-off", xlabel="threshold", ylabel="%", ylim=(-3, 103))
-    for axes in (scores, trade_off):
+    for axes in (histogram, trade_off):
         axes.axvline(
-            threshold, color="black", linestyle="--", linewidth=1, label="threshold" if axes is scores else None
+            threshold, color="black", linestyle="--", linewidth=1, label="threshold" if axes is histogram else None
         )
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, frameon=False)
     return figure
 
 
-def _picture(inspector: Inspector, outcome: Outcome, bits: int | None) -> str:
+def _picture(inspector: Inspector, scan: InspectedScan, bits: int | None) -> str:
     """The plain scan and its overlay, round the true defect or else round the highest score."""
-    pixels = read_scan(outcome.case.path, bits)
-    truth, result = read_mask(outcome.case, pixels.shape), outcome.result
+    pixels = read_scan(scan.case.path, bits)
+    truth, result = read_mask(scan.case, pixels.shape), scan.result
     if truth is None or not truth.any():
         # Just under its own score, even a scan that passed shows what came closest.
         if result.verdict is Verdict.OK:
@@ -88,10 +93,12 @@ def _picture(inspector: Inspector, outcome: Outcome, bits: int | None) -> str:
         picture = draw_overlay(pixels, result)
         around = cv2.dilate(truth.view(np.uint8), np.ones((7, 7), np.uint8))
         cv2.drawContours(picture, cv2.findContours(around, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, _GREEN)
-    y, x = np.clip(np.subtract(centre, _CROP_PX // 2), 0, np.maximum(np.subtract(pixels.shape[:2], _CROP_PX), 0))
+    last_corner = np.maximum(np.subtract(pixels.shape[:2], _CROP_PX), 0)
+    y, x = np.clip(np.subtract(centre, _CROP_PX // 2), 0, last_corner)
     crop = np.s_[y : y + _CROP_PX, x : x + _CROP_PX]
     plain = to_rgb(pixels[crop])
-    return embedding.picture_uri(np.hstack([plain, np.full_like(plain[:, :4], 255), picture[crop]]))
+    gap = np.full_like(plain[:, :4], 255)
+    return embedding.picture_uri(np.hstack([plain, gap, picture[crop]]))
 
 
 def _strongest(result: Result) -> tuple[int, int]:
