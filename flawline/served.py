@@ -1,6 +1,9 @@
-"""What is known of any model that is being served, whether it judges scans or names patches."""
+"""Where Flawline serves, and what is known of any model that it serves."""
 
 from dataclasses import dataclass
+
+DEFAULT_GATEWAY_ADDRESS = "127.0.0.1:5020"
+"""Kept apart from the gateway, so that the command line can show it without loading gRPC."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from pymodbus.client import ModbusTcpClient
 
-from flawline_client.gateway.handshake import Control, Status
+from flawline_client.gateway.plc.modbus import ControlBit, StatusBit
 from scenes import eventually
 
-VERDICTS = Status.PASS | Status.FAIL | Status.FAULT
+VERDICTS = StatusBit.PASS | StatusBit.FAIL | StatusBit.FAULT
 
 
 class Plc:
@@ -29,15 +29,15 @@ class Plc:
 
     def trigger(self, part, model=0):
         self.write(0, model)
-        eventually(lambda: self.has(Status.READY))
-        self.write(Control.TRIGGER, model, *divmod(part, 65536))
-        assert self.has(Status.TRIGGER_TAKEN)
+        eventually(lambda: self.has(StatusBit.READY))
+        self.write(ControlBit.TRIGGER, model, *divmod(part, 65536))
+        assert self.has(StatusBit.TRIGGER_TAKEN)
         self.write(0)
 
     def result(self):
-        eventually(lambda: self.has(Status.RESULT_VALID))
+        eventually(lambda: self.has(StatusBit.RESULT_VALID))
         status, fault, high, low, *_ = self.read()
-        self.write(Control.ACKNOWLEDGE)
-        assert not self.has(Status.RESULT_VALID | VERDICTS)
+        self.write(ControlBit.ACKNOWLEDGE)
+        assert not self.has(StatusBit.RESULT_VALID | VERDICTS)
         self.write(0)
         return high * 65536 + low, status & VERDICTS, fault

@@ -17,8 +17,7 @@ from flawline.images import read_scan, write_image
 from flawline.oip.v2 import messages_pb2 as oip
 from flawline.scan import CYCLE_S, Pixels
 from flawline_client.connection import Connection
-from flawline_client.gateway.handshake import Control, Status
-from flawline_client.gateway.modbus import STATUS_ADDRESS
+from flawline_client.gateway.plc.modbus import STATUS_ADDRESS, ControlBit, StatusBit
 from flawline_launcher.processes import fetch, running_gateway
 from flawline_server.rpc.open_inference import SERVICE
 
@@ -62,26 +61,32 @@ def time_gateway(server: str, scans: Sequence[Pixels], parts: int, folder: Path)
             reads_ms.append(1000 * (time.perf_counter() - started))
             time.sleep(CYCLE_S - _WINDOW_MS / 1000)
             _await_ready(plc)
-            plc.write_registers(0, [Control.TRIGGER, 0, 0, number])
+            plc.write_registers(0, [ControlBit.TRIGGER, 0, 0, number])
             time.sleep(_FILE_AT_MS / 1000)
             started = time.perf_counter()
             hidden.rename(folder / f"{number}.bmp")
-            while not (status := plc.read_holding_registers(STATUS_ADDRESS).registers[0]) & (
-                Status.RESULT_VALID | Status.MISSED_TRIGGER
-            ):
-                time.sleep(0.001)
+            has_verdict = _await_result(plc) & (StatusBit.PASS | StatusBit.FAIL)
             # A part without a verdict counts as the slowest.
-            times_ms.append(
-                1000 * (time.perf_counter() - started) if status & (Status.PASS | Status.FAIL) else float("inf")
-            )
-            plc.write_register(0, Control.ACKNOWLEDGE)
+            times_ms.append(1000 * (time.perf_counter() - started) if has_verdict else float("inf"))
+            plc.write_register(0, ControlBit.ACKNOWLEDGE)
     return statistics.median(times_ms), statistics.median(reads_ms)
+
+
+def _read_status(plc: ModbusTcpClient) -> StatusBit:
+    return StatusBit(plc.read_holding_registers(STATUS_ADDRESS).registers[0])
+
+
+def _await_result(plc: ModbusTcpClient) -> StatusBit:
+    """Or the sign that none will come."""
+    while not (status := _read_status(plc)) & (StatusBit.RESULT_VALID | StatusBit.MISSED_TRIGGER):
+        time.sleep(0.001)
+    return status
 
 
 def _await_ready(plc: ModbusTcpClient) -> None:
     """After a file that missed its window, the line has to pause."""
     limit = time.monotonic() + _PATIENCE_S
-    while not plc.read_holding_registers(STATUS_ADDRESS).registers[0] & Status.READY:
+    while not _read_status(plc) & StatusBit.READY:
         if time.monotonic() > limit:
             raise FlawlineError("the gateway does not become ready")
         time.sleep(0.01)

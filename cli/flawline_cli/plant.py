@@ -9,6 +9,7 @@ import typer
 
 from flawline.errors import FlawlineError
 from flawline.scan import DEFAULT_ADDRESS
+from flawline.served import DEFAULT_GATEWAY_ADDRESS
 from flawline_cli.arguments import BitsOption, LogJsonOption, ServerOption, TlsCaOption, TlsCertOption, TlsKeyOption
 from flawline_net.tls import Tls
 
@@ -18,7 +19,7 @@ def gateway(
         Path, typer.Argument(envvar="FLAWLINE_GATEWAY_FOLDER", help="Where the camera's software writes.")
     ],
     server: ServerOption = DEFAULT_ADDRESS,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Modbus TCP.")] = "127.0.0.1:5020",
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Modbus TCP.")] = DEFAULT_GATEWAY_ADDRESS,
     model: Annotated[list[str] | None, typer.Option(help="The models that the PLC numbers from 1. Repeatable.")] = None,
     line: Annotated[str, typer.Option(help="This line's name in the journal and the metrics.")] = "",
     delay_ms: Annotated[int, typer.Option(help="From a trigger until its window opens.")] = 0,
@@ -61,8 +62,8 @@ def gateway(
         tls=tls,
         insecure=insecure,
         by_number=names is not None,
-    ) as plc:
-        watch_folder(plc, folder, stopping, bits, lambda: print(f"Ready on {plc.address}", flush=True), names)
+    ) as running:
+        watch_folder(running, folder, stopping, bits, lambda: print(f"Ready on {running.address}", flush=True), names)
 
 
 def set_by_signals(*numbers: signal.Signals) -> threading.Event:

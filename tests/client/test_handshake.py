@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flawline.errors import Cause, FlawlineError, PartError
+from flawline.errors import Cause, PartError
 from flawline.metadata import Extent, Geometry
 from flawline.result import ModelInfo, Result, Verdict
-from flawline_client.gateway import NamePattern
-from flawline_client.gateway.handshake import MAX_PARTS, Control, Fault, Handshake, Status, Timing
+from flawline_client.gateway.handshake import MAX_PARTS, Handshake
+from flawline_client.gateway.signals import Command, FaultCode, ShownResult
+from flawline_client.gateway.trigger import Timing
 
 OK, NOK = Result("", Verdict.OK, score=0.25), Result("", Verdict.NOK, score=0.75)
-VERDICTS = Status.PASS | Status.FAIL | Status.FAULT
 SIZE = Extent(100, 100, 100)
 MODEL = ModelInfo("demo", "", "", "", "", "", 0.5, Geometry(SIZE, SIZE, False, None), None, True)
 
@@ -25,18 +25,18 @@ class Cell:
         self.endings = []
         self.handshake = Handshake(timing or Timing(), now, self.endings.append, by_number=by_number)
         self.handshake.models = {1: MODEL, 2: replace(MODEL, demo=False)}
-        self.write(0, now)
+        self.write(now)
 
-    def write(self, control, now, part=0, model=1):
-        self.handshake.command([control, model, *divmod(part, 65536)], now)
+    def write(self, now, model_number=1, **signals):
+        self.handshake.command(Command(model_number=model_number, **signals), now)
 
-    def has(self, bit, now):
-        return bool(self.handshake.status(now, read_by_plc=False)[0] & bit)
+    def peek(self, now):
+        return self.handshake.status(now, read_by_plc=False)
 
     def trigger(self, part, now):
-        self.write(Control.TRIGGER, now, part)
-        taken = self.has(Status.TRIGGER_TAKEN, now)
-        self.write(0, now)
+        self.write(now, trigger=True, part_number=part)
+        taken = self.peek(now).trigger_taken
+        self.write(now)
         return taken
 
     def scan(self, now, result=OK, earliest=None, part=None):
@@ -48,15 +48,15 @@ class Cell:
         self.scan(now + 0.1, result, part=part)
 
     def take(self, now):
-        """The part, its verdict bit and its fault."""
-        status, fault, high, low, *_ = self.handshake.status(now)
-        if not status & Status.RESULT_VALID:
-            assert not status & VERDICTS
+        """The part, its verdict and its fault code."""
+        result = self.handshake.status(now).result
+        if not result.valid:
+            assert result == ShownResult()
             return None
-        self.write(Control.ACKNOWLEDGE, now)
-        assert not self.handshake.status(now)[0] & (Status.RESULT_VALID | VERDICTS)
-        self.write(0, now)
-        return high * 65536 + low, status & VERDICTS, fault
+        self.write(now, acknowledge=True)
+        assert self.handshake.status(now).result == ShownResult()
+        self.write(now)
+        return result.part_number, result.verdict, result.fault_code
 
     def causes(self):
         return [(ending.trigger.part_number, ending.failure and ending.failure.cause) for ending in self.endings]
@@ -68,11 +68,11 @@ def cell():
 
 
 def passed(part):
-    return part, Status.PASS, 0
+    return part, Verdict.OK, FaultCode.NONE
 
 
 def faulted(part, fault):
-    return part, Status.FAULT, fault
+    return part, Verdict.ERROR, fault
 
 
 def test_a_pass_waits_for_its_window_and_a_second_scan_voids_it(cell):
@@ -81,7 +81,7 @@ def test_a_pass_waits_for_its_window_and_a_second_scan_voids_it(cell):
     assert cell.take(3.41) == passed(70_000)
     cell.part(2, 4)
     cell.scan(4.39)
-    assert cell.take(4.41) == faulted(2, Fault.AMBIGUOUS_SCAN)
+    assert cell.take(4.41) == faulted(2, FaultCode.AMBIGUOUS_SCAN)
 
 
 def test_no_scan_an_unsure_time_and_a_late_result_are_faults(cell):
@@ -91,39 +91,61 @@ def test_no_scan_an_unsure_time_and_a_late_result_are_faults(cell):
     cell.scan(10.1, earliest=9.9)
     cell.trigger(4, 20)
     cell.handshake.conclude(cell.handshake.claim(20.1, 20.1), OK, 21.5)
-    faults = Fault.NO_SCAN, Fault.AMBIGUOUS_SCAN, Fault.TIMEOUT
+    faults = FaultCode.NO_SCAN, FaultCode.AMBIGUOUS_SCAN, FaultCode.TIMEOUT
     assert [cell.take(30) for _ in faults] == [faulted(part, fault) for part, fault in enumerate(faults, 2)]
 
 
 @pytest.mark.parametrize("cause", Cause)
 def test_every_error_is_a_fault_with_a_code_of_its_own(cell, cause):
     cell.part(1, 3, Result.failed("", PartError(cause, "why")))
-    assert cell.take(4) == faulted(1, Fault[cause.name])
+    assert cell.take(4) == faulted(1, FaultCode[cause.name])
 
 
 def test_a_trigger_is_missed_when_the_buffer_is_full_until_a_reset(cell):
     for part in range(1, MAX_PARTS + 1):
         cell.part(part, 2 + part)
     assert not cell.trigger(9, 11)
-    assert cell.handshake.status(20)[0] & (Status.READY | Status.MISSED_TRIGGER) == Status.MISSED_TRIGGER
-    cell.write(Control.RESET, 20)
-    assert cell.handshake.status(20)[0] & (Status.READY | Status.MISSED_TRIGGER | Status.RESULT_VALID) == Status.READY
+    full = cell.handshake.status(20)
+    assert (full.ready, full.missed_trigger) == (False, True)
+    assert (full.unacknowledged_parts, full.missed_trigger_count) == (8, 1)
+    cell.write(20, reset=True)
+    cleared = cell.handshake.status(20)
+    assert (cleared.ready, cleared.missed_trigger, cleared.result.valid) == (True, False, False)
     assert cell.causes() == [(9, "missed_trigger"), (1, None), *((part, "not_shown") for part in range(2, 9))]
 
 
 def test_a_trigger_that_was_high_before_the_start_does_not_count():
     handshake = Handshake(Timing(), 0, pytest.fail)
     handshake.models = {1: MODEL}
-    handshake.command([Control.TRIGGER, 1, 0, 7], 3)
-    assert not handshake.status(3)[0] & (Status.READY | Status.BUSY | Status.TRIGGER_TAKEN)
+    handshake.command(Command(trigger=True, model_number=1, part_number=7), 3)
+    status = handshake.status(3)
+    assert (status.ready, status.busy, status.trigger_taken) == (False, False, False)
+
+
+@pytest.mark.parametrize(("may_have_restarted", "parts"), [(False, 1), (True, 2)])
+def test_a_trigger_that_stays_high_counts_again_only_after_a_restart(cell, may_have_restarted, parts):
+    cell.write(3, trigger=True, part_number=41)
+    again = Command(trigger=True, model_number=1, part_number=42)
+    cell.scan(3.1)
+    cell.handshake.command(again, 4, may_have_restarted=may_have_restarted)
+    assert cell.peek(4).unacknowledged_parts == parts
+
+
+def test_a_verdict_shows_its_score_and_defects_and_a_fault_hides_them(cell):
+    cell.part(70_000, 3, replace(NOK, defect_count=4))
+    numbers = {"part_number": 70_000, "model_number": 1}
+    assert cell.peek(4).result == ShownResult(verdict=Verdict.NOK, score=0.75, defect_count=4, **numbers)
+    cell.handshake.plc_was_away()
+    assert cell.peek(4).result == ShownResult(verdict=Verdict.ERROR, fault_code=FaultCode.PLC_RESTART, **numbers)
 
 
 def test_the_model_number_decides_ready_and_demo(cell):
     seen = []
     for model in (1, 2, 3):
-        cell.write(0, 3, model=model)
-        seen.append(cell.handshake.status(3)[0] & (Status.READY | Status.DEMO))
-    assert seen == [Status.READY | Status.DEMO, Status.READY, 0]
+        cell.write(3, model_number=model)
+        status = cell.handshake.status(3)
+        seen.append((status.ready, status.demo))
+    assert seen == [(True, True), (True, False), (False, False)]
 
 
 def test_a_pass_waits_until_the_folder_has_been_seen_to_the_windows_end(cell):
@@ -133,20 +155,20 @@ def test_a_pass_waits_until_the_folder_has_been_seen_to_the_windows_end(cell):
     assert cell.take(3.5) is None
     cell.scan(3.39)
     cell.handshake.looked(3.5)
-    assert cell.take(3.5) == faulted(1, Fault.AMBIGUOUS_SCAN)
+    assert cell.take(3.5) == faulted(1, FaultCode.AMBIGUOUS_SCAN)
 
 
 def test_a_folder_that_hangs_drops_ready_and_passes_nothing(cell):
     cell.handshake.looked(3)
     cell.part(1, 3)
-    assert not cell.has(Status.READY, 4.1)
-    assert cell.take(6) == faulted(1, Fault.TIMEOUT)
+    assert not cell.peek(4.1).ready
+    assert cell.take(6) == faulted(1, FaultCode.TIMEOUT)
 
 
 def test_a_pass_that_was_acknowledged_unread_or_left_at_the_stop_ends_as_not_shown(cell):
     cell.part(2, 3)
     cell.part(3, 4)
-    cell.write(Control.ACKNOWLEDGE, 4.2)
+    cell.write(4.2, acknowledge=True)
     cell.handshake.close(5)
     assert cell.causes() == [(2, "not_shown"), (3, "not_shown")]
 
@@ -158,7 +180,7 @@ def test_a_restarted_plc_never_reads_an_old_pass(old_numbers, by_number):
     for index, number in enumerate(old_numbers):
         cell.part(number, 3 + index)
     cell.part(1, 10, NOK)
-    assert [cell.take(11), cell.take(11)] == [(1, Status.FAIL, 0), None]
+    assert [cell.take(11), cell.take(11)] == [(1, Verdict.NOK, FaultCode.NONE), None]
     cell.part(2, 11)
     assert cell.take(12) == passed(2)
     assert [cause for _, cause in cell.causes()] == [*["not_shown"] * len(old_numbers), None, None]
@@ -176,7 +198,7 @@ def test_a_restart_before_the_result_is_ready_faults_both_parts(cell):
     old = cell.handshake.claim(3.1, 3.1)
     cell.part(1, 3.5, NOK)
     cell.handshake.conclude(old, OK, 3.7)
-    assert [cell.take(4), cell.take(4)] == [faulted(1, Fault.PLC_RESTART)] * 2
+    assert [cell.take(4), cell.take(4)] == [faulted(1, FaultCode.PLC_RESTART)] * 2
 
 
 @pytest.mark.parametrize("history", [0, 1, 5])
@@ -188,8 +210,8 @@ def test_a_plc_with_one_number_for_all_parts_never_falls_a_pass_behind(cell, his
     cell.part(7, 10, NOK)
     for index in range(4):
         cell.part(7, 11 + index)
-        assert cell.take(11.5 + index) == faulted(7, Fault.PLC_RESTART)
-    cell.write(Control.RESET, 20)
+        assert cell.take(11.5 + index) == faulted(7, FaultCode.PLC_RESTART)
+    cell.write(20, reset=True)
     cell.part(7, 21)
     assert cell.take(22) == passed(7)
 
@@ -214,7 +236,7 @@ class Run:
 
     @property
     def passes(self):
-        return {part for part, (bit, _) in self.shown.items() if bit == Status.PASS}
+        return {part for part, (verdict, _) in self.shown.items() if verdict is Verdict.OK}
 
 
 def run_line(lags_ms, gaps_ms=(500,), plc="runs on", timing=None, by_number=False, start_ms=0, first_ms=3000):
@@ -231,11 +253,11 @@ def run_line(lags_ms, gaps_ms=(500,), plc="runs on", timing=None, by_number=Fals
             scan_ms, number = heapq.heappop(scans)
             if is_up:
                 cell.scan(scan_ms / 1000, replace(OK, defect_count=number), part=number if by_number else None)
-        while is_up and (status := cell.handshake.status(now))[0] & Status.RESULT_VALID:
-            number, bit, fault = cell.take(now)
-            assert bit == Status.FAULT or status[6] == number, f"part {number} got the verdict of part {status[6]}"
-            run.shown[number] = bit, fault
-        is_ready = is_up and cell.has(Status.READY, now)
+        while is_up and (result := cell.handshake.status(now).result).valid:
+            number, verdict, fault = cell.take(now)
+            assert result.fault or result.defect_count == number, f"part {number} got part {result.defect_count}'s"
+            run.shown[number] = verdict, fault
+        is_ready = is_up and cell.peek(now).ready
         if parts_left and now_ms >= next_ms and (is_ready or plc != "waits"):
             if is_up and (is_ready or plc == "runs on"):
                 triggered.append(part)
@@ -288,14 +310,14 @@ def test_the_late_scan_of_a_missed_trigger_is_not_the_next_parts():
 def test_a_running_line_recovers_when_the_scans_catch_up():
     run = run_line([100, 520, 520, 100, 100, 100, 100])
     assert run.passes == {2, 7, 8}
-    assert run.shown[3] == (Status.FAULT, Fault.NO_SCAN)
+    assert run.shown[3] == (Verdict.ERROR, FaultCode.NO_SCAN)
 
 
 @pytest.mark.parametrize(("plc", "gaps_ms"), [("waits", (500,)), ("runs on", (500, 3000, 500, 500, 500))])
 def test_after_a_lost_scan_it_takes_a_pause_and_one_more_part(plc, gaps_ms):
     run = run_line([100, None, 100, 100, 100], gaps_ms, plc)
     assert run.passes == {2, 5, 6}
-    assert run.shown[4] == (Status.FAULT, Fault.AMBIGUOUS_SCAN)
+    assert run.shown[4] == (Verdict.ERROR, FaultCode.AMBIGUOUS_SCAN)
 
 
 def test_a_dead_camera_on_a_line_that_runs_on_without_triggers_is_no_pause():
@@ -312,9 +334,9 @@ def test_without_a_pause_a_lost_scan_cannot_be_told_from_a_late_camera():
 
 def test_neither_a_reset_nor_more_strays_end_the_doubt_after_a_stray(cell):
     cell.scan(3)
-    cell.write(Control.RESET, 3.1)
+    cell.write(3.1, reset=True)
     cell.scan(4.5)
-    assert (cell.has(Status.READY, 6.4), cell.has(Status.OUT_OF_STEP, 6.4)) == (False, True)
+    assert (cell.peek(6.4).ready, cell.peek(6.4).out_of_step) == (False, True)
     cell.part(1, 6.6)
     assert cell.take(7.1) == passed(1)
 
@@ -355,16 +377,16 @@ def test_every_part_whose_scan_is_on_time_passes(lags_ms, gaps_ms, plc, delay_ms
 def test_by_number_late_and_lost_scans_cost_no_other_part_its_pass():
     run = run_line([520, 1020, None, 520, 100], by_number=True, first_ms=0)
     assert run.passes == {2, 3, 5, 6}
-    assert run.shown[4] == (Status.FAULT, Fault.NO_SCAN)
+    assert run.shown[4] == (Verdict.ERROR, FaultCode.NO_SCAN)
 
 
 def test_by_number_the_late_scan_of_an_earlier_part_with_that_number_does_not_pass():
     cell = Cell(by_number=True)
     cell.trigger(1, 1)
-    assert cell.take(3) == faulted(1, Fault.NO_SCAN)
+    assert cell.take(3) == faulted(1, FaultCode.NO_SCAN)
     for cycle in range(100):
         cell.part(1, 5 + cycle)
-        assert cell.take(5.5 + cycle) == faulted(1, Fault.AMBIGUOUS_SCAN)
+        assert cell.take(5.5 + cycle) == faulted(1, FaultCode.AMBIGUOUS_SCAN)
     cell.part(2, 110)
     assert cell.take(110.2) == passed(2)
 
@@ -377,7 +399,7 @@ def test_by_number_files_that_are_a_round_of_numbers_late_never_pass():
         if cycle >= 4:
             cell.scan(now + 0.1, part=cycle % 4)
         while outcome := cell.take(now + 0.4):
-            assert outcome[1] == Status.FAULT
+            assert outcome[1] == Verdict.ERROR
     cell.part(1, 240)
     assert cell.take(240.2) == passed(1)
 
@@ -390,24 +412,3 @@ def test_a_stray_while_no_scan_is_owed_costs_a_running_line_one_part(cell):
     cell.scan(3.6)
     cell.part(3, 4)
     assert cell.take(4.45) == passed(3)
-
-
-@pytest.mark.parametrize(
-    ("pattern", "name", "number"),
-    [
-        ("{part}.png", "0017.PNG", 17),
-        ("{part}.png", "a17.png", None),
-        ("*{part}.bmp", "cam1_117.bmp", 117),
-        ("cam[1]_{part}_*", "cam[1]_17_2027_01.bmp", 17),
-        ("*_{part}_*", "cam_1_17_a.bmp", None),
-        ("{part}*", "117.bmp", 117),
-    ],
-)
-def test_a_name_gives_one_number_or_none(pattern, name, number):
-    assert NamePattern(pattern).number_in(name) == number
-
-
-@pytest.mark.parametrize("pattern", ["*.png", "{part}_{part}.png", "scans/{part}.png"])
-def test_a_pattern_needs_one_place_for_the_number(pattern):
-    with pytest.raises(FlawlineError, match="once"):
-        NamePattern(pattern)

@@ -10,7 +10,8 @@ import pytest
 from flawline.errors import FlawlineError
 from flawline.images import find_images, write_image
 from flawline_client.gateway import Gateway, Timing
-from flawline_client.gateway.handshake import Control, Fault, Status
+from flawline_client.gateway.plc.modbus import ControlBit, StatusBit
+from flawline_client.gateway.signals import FaultCode
 from flawline_launcher.processes import running_gateway
 from plc import Plc
 from scenes import eventually, fresh, strips_of
@@ -54,25 +55,25 @@ def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cr
     write_image(tmp_path / "old.bmp", good)
     with running_gateway(tmp_path, server.address, *WINDOW) as address:
         plc = Mbpoll(program("mbpoll"), address)
-        assert plc.read()[0] & Status.DEMO
+        assert plc.read()[0] & StatusBit.DEMO
         write_image(tmp_path / "stray.bmp", good)
         eventually(lambda: plc.read()[9] == 1)
         for part, scans, outcome in (
-            (100_001, [cracked.pixels], (Status.FAIL, 0)),
-            (2, [fresh(good)], (Status.PASS, 0)),
-            (3, [], (Status.FAULT, Fault.NO_SCAN)),
-            (4, [fresh(good), cracked.pixels], (Status.FAULT, Fault.AMBIGUOUS_SCAN)),
-            (5, [good[:999]], (Status.FAULT, Fault.SCAN_SIZE)),
+            (100_001, [cracked.pixels], (StatusBit.FAIL, 0)),
+            (2, [fresh(good)], (StatusBit.PASS, 0)),
+            (3, [], (StatusBit.FAULT, FaultCode.NO_SCAN)),
+            (4, [fresh(good), cracked.pixels], (StatusBit.FAULT, FaultCode.AMBIGUOUS_SCAN)),
+            (5, [good[:999]], (StatusBit.FAULT, FaultCode.SCAN_SIZE)),
         ):
             plc.trigger(part)
             (tmp_path / "Thumbs.db").touch()
             for number, scan in enumerate(scans):
                 write_image(tmp_path / f"{part} {number}.BMP", scan)
             assert plc.result() == (part, *outcome)
-        beat = plc.read()[0] & Status.HEARTBEAT
-        eventually(lambda: plc.read()[0] & Status.HEARTBEAT != beat)
+        beat = plc.read()[0] & StatusBit.HEARTBEAT
+        eventually(lambda: plc.read()[0] & StatusBit.HEARTBEAT != beat)
         with pytest.raises(subprocess.CalledProcessError):
-            plc.write(Status.PASS, at=100)
+            plc.write(StatusBit.PASS, at=100)
         eventually(lambda: [path.name for path in tmp_path.glob("*.[bB][mM][pP]")] == ["old.bmp"])
     assert [len(find_images(tmp_path / name)) for name in ("inspected", "strays")] == [4, 2]
 
@@ -88,7 +89,7 @@ def test_a_file_is_not_judged_while_it_is_half_written(program, server, cracked,
             file.write(data[:1_000_000])
             time.sleep(1.7)
             file.write(data[1_000_000:])
-        assert plc.result() == (9, Status.FAIL, 0)
+        assert plc.result() == (9, StatusBit.FAIL, 0)
 
 
 def test_strips_from_camera_code_and_models_by_number(program, serve, demo, good, tmp_path):
@@ -98,17 +99,17 @@ def test_strips_from_camera_code_and_models_by_number(program, serve, demo, good
         server.address, listen="127.0.0.1:0", models=["demo", "roller"], timing=Timing(0, 1000, 30_000, 500)
     ) as gateway:
         plc = Mbpoll(program("mbpoll"), gateway.address)
-        assert not plc.read()[0] & Status.READY
+        assert not plc.read()[0] & StatusBit.READY
         assert gateway.deliver([good]) is None
         plc.trigger(17, model=2)
         result = gateway.deliver(strips_of(fresh(good), 100))
-        assert (result.part_id, result.model, plc.result()) == ("17", "roller", (17, Status.PASS, 0))
-        assert plc.read()[0] & Status.DEMO
+        assert (result.part_id, result.model, plc.result()) == ("17", "roller", (17, StatusBit.PASS, 0))
+        assert plc.read()[0] & StatusBit.DEMO
 
         server.process.kill()
-        eventually(lambda: not plc.read()[0] & Status.READY)
-        plc.write(Control.TRIGGER)
-        assert plc.read()[0] & (Status.MISSED_TRIGGER | Status.TRIGGER_TAKEN) == Status.MISSED_TRIGGER
+        eventually(lambda: not plc.read()[0] & StatusBit.READY)
+        plc.write(ControlBit.TRIGGER)
+        assert plc.read()[0] & (StatusBit.MISSED_TRIGGER | StatusBit.TRIGGER_TAKEN) == StatusBit.MISSED_TRIGGER
 
 
 def test_files_that_name_their_part_need_no_window(program, server, good, cracked, tmp_path):
@@ -124,7 +125,7 @@ def test_files_that_name_their_part_need_no_window(program, server, good, cracke
             "cam_11_a": cracked.pixels,
         }.items():
             write_image(tmp_path / f"{name}.bmp", fresh(scan))
-        assert [plc.result(), plc.result()] == [(11, Status.FAIL, 0), (12, Status.PASS, 0)]
+        assert [plc.result(), plc.result()] == [(11, StatusBit.FAIL, 0), (12, StatusBit.PASS, 0)]
         assert plc.read()[9] == 2
         eventually(lambda: [path.name for path in tmp_path.glob("*.bmp")] == ["other_11_a.bmp"])
 

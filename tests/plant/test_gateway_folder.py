@@ -13,8 +13,9 @@ import pytest
 
 from flawline.images import find_images
 from flawline_client.gateway import Gateway, Timing, watch_folder
-from flawline_client.gateway.handshake import Fault, Status
-from flawline_client.gateway.listing import Listing
+from flawline_client.gateway.plc.modbus import StatusBit
+from flawline_client.gateway.signals import FaultCode
+from flawline_client.gateway.sources.folder.listing import Listing
 from plc import Plc
 from scenes import eventually, fresh
 
@@ -79,8 +80,8 @@ def test_a_bad_file_that_the_next_part_overwrites_does_not_get_its_pass(start, f
     (folder / "scan.pgm").write_bytes(spoilt(kind, fresh(good)))
     plc.trigger(2)
     overwrite(folder / "scan.pgm", pgm(fresh(good)), how)
-    assert plc.result()[:2] == (1, Status.FAULT)
-    assert plc.result() == (2, Status.PASS, 0)
+    assert plc.result()[:2] == (1, StatusBit.FAULT)
+    assert plc.result() == (2, StatusBit.PASS, 0)
 
 
 @pytest.mark.parametrize("kind", ["empty", "truncated"])
@@ -90,8 +91,8 @@ def test_nor_does_one_that_only_seems_to_grow_when_the_next_part_is_due(start, f
     (folder / "scan.pgm").write_bytes(spoilt(kind, scan))
     plc.trigger(2)
     overwrite(folder / "scan.pgm", pgm(scan), "in place")
-    assert plc.result() == (1, Status.FAULT, Fault.AMBIGUOUS_SCAN)
-    assert plc.result() == (2, Status.FAULT, Fault.NO_SCAN)
+    assert plc.result() == (1, StatusBit.FAULT, FaultCode.AMBIGUOUS_SCAN)
+    assert plc.result() == (2, StatusBit.FAULT, FaultCode.NO_SCAN)
 
 
 def test_a_slow_file_may_be_finished_after_the_next_trigger_if_that_part_has_its_own(start, folder, good, cracked):
@@ -104,7 +105,7 @@ def test_a_slow_file_may_be_finished_after_the_next_trigger_if_that_part_has_its
         file.write(data[100_000:])
         file.truncate()
     (folder / "2.pgm").write_bytes(pgm(cracked.pixels))
-    assert [plc.result(), plc.result()] == [(1, Status.PASS, 0), (2, Status.FAIL, 0)]
+    assert [plc.result(), plc.result()] == [(1, StatusBit.PASS, 0), (2, StatusBit.FAIL, 0)]
 
 
 @pytest.mark.parametrize(
@@ -116,13 +117,17 @@ def test_a_file_that_is_overwritten_inside_its_window_is_fault_2(start, folder, 
     (folder / "scan.pgm").write_bytes(first)
     time.sleep(WINDOW_S / 3)
     overwrite(folder / "scan.pgm", second, how)
-    assert plc.result() == (1, Status.FAULT, Fault.AMBIGUOUS_SCAN)
+    assert plc.result() == (1, StatusBit.FAULT, FaultCode.AMBIGUOUS_SCAN)
 
 
 def test_one_name_serves_for_every_part_even_if_it_is_there_at_the_start(start, folder, good, cracked):
     (folder / "scan.pgm").write_bytes(pgm(good))
     plc = start()
-    for part, scan, bit in (1, cracked.pixels, Status.FAIL), (2, good, Status.PASS), (3, cracked.pixels, Status.FAIL):
+    for part, scan, bit in (
+        (1, cracked.pixels, StatusBit.FAIL),
+        (2, good, StatusBit.PASS),
+        (3, cracked.pixels, StatusBit.FAIL),
+    ):
         plc.trigger(part)
         (folder / "scan.pgm").write_bytes(pgm(fresh(scan)))
         assert plc.result() == (part, bit, 0)
@@ -137,7 +142,7 @@ def test_an_old_file_is_never_taken_for_a_new_one(start, folder, good, what):
         old = old.rename(folder.parent / "old.pgm")
     plc.trigger(1)
     old.touch() if what == "touched" else old.rename(folder / "new.pgm")
-    assert plc.result() == (1, Status.FAULT, Fault.NO_SCAN)
+    assert plc.result() == (1, StatusBit.FAULT, FaultCode.NO_SCAN)
 
 
 def test_a_folder_that_is_away_drops_ready_and_is_taken_up_again(start, folder, good):
@@ -145,13 +150,13 @@ def test_a_folder_that_is_away_drops_ready_and_is_taken_up_again(start, folder, 
     plc.trigger(1)
     folder.rename(away)
     (away / "unseen.pgm").write_bytes(pgm(fresh(good)))
-    eventually(lambda: plc.has(Status.OUT_OF_STEP))
-    assert not plc.has(Status.READY)
+    eventually(lambda: plc.has(StatusBit.OUT_OF_STEP))
+    assert not plc.has(StatusBit.READY)
     away.rename(folder)
-    assert plc.result() == (1, Status.FAULT, Fault.AMBIGUOUS_SCAN)
+    assert plc.result() == (1, StatusBit.FAULT, FaultCode.AMBIGUOUS_SCAN)
     plc.trigger(2)
     (folder / "2.pgm").write_bytes(pgm(fresh(good)))
-    assert plc.result() == (2, Status.PASS, 0)
+    assert plc.result() == (2, StatusBit.PASS, 0)
     assert (folder / "unseen.pgm").exists()
 
 
@@ -162,7 +167,7 @@ def test_the_files_of_a_folder_that_takes_its_place_are_old(start, folder, good)
     plc = start()
     plc.trigger(1)
     other.replace(folder)
-    assert plc.result() == (1, Status.FAULT, Fault.AMBIGUOUS_SCAN)
+    assert plc.result() == (1, StatusBit.FAULT, FaultCode.AMBIGUOUS_SCAN)
 
 
 def test_50_000_old_files_fault_no_part_and_stay(start, folder, good):
@@ -173,7 +178,7 @@ def test_50_000_old_files_fault_no_part_and_stay(start, folder, good):
         data = pgm(fresh(good))
         plc.trigger(part)
         (folder / f"{part}.pgm").write_bytes(data)
-        assert plc.result() == (part, Status.PASS, 0)
+        assert plc.result() == (part, StatusBit.PASS, 0)
     assert len(list(folder.glob("old *"))) == 50_000
 
 
@@ -239,15 +244,15 @@ def test_a_file_that_another_program_holds_is_tried_until_it_is_free(start, fold
     with hold_open(folder / "1.pgm", pgm(fresh(good))):
         plc.trigger(2)
         (folder / "2.pgm").write_bytes(pgm(fresh(good)))
-        assert not plc.has(Status.RESULT_VALID)
-    assert [plc.result(), plc.result()] == [(1, Status.PASS, 0), (2, Status.PASS, 0)]
+        assert not plc.has(StatusBit.RESULT_VALID)
+    assert [plc.result(), plc.result()] == [(1, StatusBit.PASS, 0), (2, StatusBit.PASS, 0)]
 
 
 def test_a_file_that_is_never_free_is_fault_19(start, folder, good, hold_open):
     plc = start(timeout_ms=500)
     plc.trigger(1)
     with hold_open(folder / "1.pgm", pgm(good)):
-        assert plc.result() == (1, Status.FAULT, Fault.UNREADABLE_FILE)
+        assert plc.result() == (1, StatusBit.FAULT, FaultCode.UNREADABLE_FILE)
 
 
 def test_a_file_that_cannot_be_moved_yet_is_not_inspected_again(start, folder, good):
@@ -255,8 +260,8 @@ def test_a_file_that_cannot_be_moved_yet_is_not_inspected_again(start, folder, g
     plc = start()
     plc.trigger(1)
     (folder / "1.pgm").write_bytes(pgm(fresh(good)))
-    assert plc.result() == (1, Status.PASS, 0)
+    assert plc.result() == (1, StatusBit.PASS, 0)
     plc.trigger(2)
-    assert plc.result() == (2, Status.FAULT, Fault.NO_SCAN)
+    assert plc.result() == (2, StatusBit.FAULT, FaultCode.NO_SCAN)
     (folder / "inspected").unlink()
     eventually(lambda: not (folder / "1.pgm").exists())

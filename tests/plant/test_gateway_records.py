@@ -15,7 +15,8 @@ from flawline.images import read_scan
 from flawline.result import Result, Verdict
 from flawline.v1 import inspection_pb2 as pb
 from flawline_client.gateway import Gateway, Timing
-from flawline_client.gateway.handshake import Control, Fault, Status
+from flawline_client.gateway.plc.modbus import ControlBit, StatusBit
+from flawline_client.gateway.signals import FaultCode
 from flawline_launcher.processes import running_gateway
 from flawline_server.journal.store import Journal, Query
 from plc import Plc
@@ -54,11 +55,11 @@ def test_each_trigger_has_one_record_with_the_plcs_verdict(serve, good, cracked)
         gateway.deliver([fresh(good)])
         plc.trigger(3)
         gateway.deliver([cracked.pixels])
-        assert [plc.result(), plc.result()] == [(2, Status.PASS, 0), (3, Status.FAIL, 0)]
+        assert [plc.result(), plc.result()] == [(2, StatusBit.PASS, 0), (3, StatusBit.FAIL, 0)]
 
         plc.trigger(4)
         assert gateway.deliver([fresh(good)]).verdict == "OK"
-        plc.write(Control.RESET)
+        plc.write(ControlBit.RESET)
 
         def overtaken():
             gateway.deliver([good])
@@ -66,13 +67,13 @@ def test_each_trigger_has_one_record_with_the_plcs_verdict(serve, good, cracked)
 
         plc.trigger(5)
         assert gateway.deliver(overtaken()).verdict == "OK"
-        assert plc.result() == (5, Status.FAULT, Fault.AMBIGUOUS_SCAN)
+        assert plc.result() == (5, StatusBit.FAULT, FaultCode.AMBIGUOUS_SCAN)
         plc.trigger(6)
         gateway.deliver([good // 20])
-        assert plc.result() == (6, Status.FAULT, Fault.IMPLAUSIBLE_SCAN)
-        plc.write(Control.TRIGGER, 9, 0, 7)
+        assert plc.result() == (6, StatusBit.FAULT, FaultCode.IMPLAUSIBLE_SCAN)
+        plc.write(ControlBit.TRIGGER, 9, 0, 7)
         plc.trigger(8)
-        assert plc.result() == (8, Status.FAULT, Fault.NO_SCAN)
+        assert plc.result() == (8, StatusBit.FAULT, FaultCode.NO_SCAN)
         plc.trigger(9)
         gateway.deliver([good // 20])
     stop(server)
@@ -101,7 +102,7 @@ def test_the_metrics_count_what_the_plc_was_told(server, good):
         plc = Plc(gateway.address)
 
         def stalling():
-            assert plc.result() == (1, Status.FAULT, Fault.TIMEOUT)
+            assert plc.result() == (1, StatusBit.FAULT, FaultCode.TIMEOUT)
             yield fresh(good)
 
         plc.trigger(1)
@@ -121,10 +122,10 @@ def test_attempts_on_unfinished_files_leave_no_records_of_their_own(serve, good,
             file.write(data[:1_000_000])
             eventually(lambda: "Part '1'" in serve.log.read_text())
             file.write(data[1_000_000:])
-        assert plc.result() == (1, Status.PASS, 0)
+        assert plc.result() == (1, StatusBit.PASS, 0)
         plc.trigger(2)
         (folder / "2.pgm").write_bytes(data[:1000])
-        assert plc.result() == (2, Status.FAULT, Fault.UNREADABLE_FILE)
+        assert plc.result() == (2, StatusBit.FAULT, FaultCode.UNREADABLE_FILE)
     stop(server)
     assert records(server.journal) == [("1", "OK", None), ("2", "ERROR", "unreadable_file")]
 
@@ -137,11 +138,11 @@ def test_reports_wait_for_the_server_and_correct_what_it_left_unconfirmed(serve,
         plc.trigger(2)
         gateway.deliver([cracked.pixels], part_number=2)
         # Without reading the status, which would show the first result.
-        plc.write(Control.TRIGGER, 0, 0, 3)
+        plc.write(ControlBit.TRIGGER, 0, 0, 3)
         stop(server)
         assert records(folder) == [("2", "ERROR", "unconfirmed")]
         gateway.deliver([good], part_number=3)
-        assert [plc.result(), plc.result()] == [(2, Status.FAIL, 0), (3, Status.FAULT, Fault.CONNECTION)]
+        assert [plc.result(), plc.result()] == [(2, StatusBit.FAIL, 0), (3, StatusBit.FAULT, FaultCode.CONNECTION)]
         serve(*options)
         eventually(lambda: records(folder) == [("2", "NOK", None), ("3", "ERROR", "connection")])
     assert np.array_equal(read_scan(entries(folder)[0].scan), cracked.pixels)
@@ -157,7 +158,7 @@ def test_with_two_servers_a_part_is_recorded_once(serve, free_address, good, tmp
         gateway.deliver([fresh(good)])
         stop(first)
         assert records(folders[0]) == [("2", "ERROR", "unconfirmed")]
-        assert plc.result() == (2, Status.PASS, 0)
+        assert plc.result() == (2, StatusBit.PASS, 0)
         eventually(lambda: records(folders[1]) == [("2", "OK", None)])
         serve(*options)
         eventually(lambda: [record for folder in {*folders} for record in records(folder)] == [("2", "OK", None)])
@@ -174,10 +175,10 @@ def test_a_plc_that_connects_anew_after_a_silence_is_shown_no_old_pass(serve, go
             plc.close()
         time.sleep(1.1)
         with closing(Plc(gateway.address)) as restarted:
-            assert restarted.result() == (1, Status.FAULT, Fault.PLC_RESTART)
+            assert restarted.result() == (1, StatusBit.FAULT, FaultCode.PLC_RESTART)
             restarted.trigger(1)
             gateway.deliver([fresh(good)])
-            assert restarted.result() == (1, Status.PASS, 0)
+            assert restarted.result() == (1, StatusBit.PASS, 0)
     assert [record[1] for record in records(server.journal)] == ["ERROR", "OK"]
 
 
@@ -194,26 +195,26 @@ def test_another_client_that_reads_neither_withdraws_a_pass_nor_counts_as_the_pl
             assert all(plc.read() for _ in range(10))
             gateway.deliver([fresh(good)])
             time.sleep(1.1)
-            assert read_once(gateway.address)[0] & Status.PASS
+            assert read_once(gateway.address)[0] & StatusBit.PASS
             if restarts:
                 with closing(Plc(gateway.address)) as restarted:
-                    assert restarted.result() == (2, Status.FAULT, Fault.PLC_RESTART)
+                    assert restarted.result() == (2, StatusBit.FAULT, FaultCode.PLC_RESTART)
             else:
                 # As a PLC does that reads over one connection and writes over another.
-                plc.write(Control.ACKNOWLEDGE)
+                plc.write(ControlBit.ACKNOWLEDGE)
     assert records(server.journal) == [("1", "OK", None), ("2", "ERROR", "plc_restart")]
 
 
 def test_a_plc_that_stopped_with_trigger_high_does_not_read_the_old_pass(server, good, cracked):
     with cell(server.address) as (gateway, plc):
-        eventually(lambda: plc.has(Status.READY))
+        eventually(lambda: plc.has(StatusBit.READY))
         for scan in (fresh(good), cracked.pixels):
             with ModbusTcpClient(gateway.address.host, port=gateway.address.port) as once:
-                once.write_registers(0, [Control.TRIGGER, 0, 0, 1])
-            assert not read_once(gateway.address)[0] & Status.RESULT_VALID
+                once.write_registers(0, [ControlBit.TRIGGER, 0, 0, 1])
+            assert not read_once(gateway.address)[0] & StatusBit.RESULT_VALID
             gateway.deliver([scan])
             time.sleep(1.1)
-        assert plc.result() == (1, Status.FAIL, 0)
+        assert plc.result() == (1, StatusBit.FAIL, 0)
 
 
 def test_scans_from_camera_code_can_name_their_part(server, good, cracked):
@@ -225,7 +226,7 @@ def test_scans_from_camera_code_can_name_their_part(server, good, cracked):
         assert gateway.deliver([good], part_number=1) is None
         gateway.deliver([fresh(good)], part_number=3)
         gateway.deliver([cracked.pixels], part_number=2)
-        assert [plc.result(), plc.result()] == [(2, Status.FAIL, 0), (3, Status.PASS, 0)]
+        assert [plc.result(), plc.result()] == [(2, StatusBit.FAIL, 0), (3, StatusBit.PASS, 0)]
 
 
 def test_a_server_without_the_report_call_still_serves_the_plc(inspector, good, caplog):
@@ -248,6 +249,6 @@ def test_a_server_without_the_report_call_still_serves_the_plc(inspector, good, 
         gateway, plc = stack.enter_context(cell(f"127.0.0.1:{port}"))
         plc.trigger(1)
         gateway.deliver([good[:100]])
-        assert plc.result() == (1, Status.PASS, 0)
+        assert plc.result() == (1, StatusBit.PASS, 0)
     assert "journal" not in caplog.text
     assert caplog.text.count("upgrade that server") == 1

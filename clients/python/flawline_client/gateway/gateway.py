@@ -10,15 +10,15 @@ from typing import Self
 from flawline.errors import FlawlineError
 from flawline.result import ModelInfo, Result
 from flawline.scan import DEFAULT_ADDRESS, RawPixels
+from flawline.served import DEFAULT_GATEWAY_ADDRESS
 from flawline_client.client import Client
 from flawline_client.gateway.handshake import Handshake
-from flawline_client.gateway.modbus import ModbusServer
+from flawline_client.gateway.plc.modbus import ModbusServer
 from flawline_client.gateway.reporter import Reporter
 from flawline_client.gateway.trigger import Timing, Trigger
 from flawline_net.address import Address
 from flawline_net.tls import Tls
 
-DEFAULT_LISTEN = "127.0.0.1:5020"
 _POLL_S = 0.5
 _log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Gateway:
         self,
         server: str | Sequence[str] = DEFAULT_ADDRESS,
         *,
-        listen: str = DEFAULT_LISTEN,
+        listen: str = DEFAULT_GATEWAY_ADDRESS,
         models: Sequence[str] = (),
         line: str = "",
         timing: Timing | None = None,
@@ -46,23 +46,24 @@ class Gateway:
             raise FlawlineError(f"Modbus lets anyone who reaches {address} act as the PLC: confirm with --insecure")
         self.timing, self._names = timing or Timing(), list(models) or [""]
         self._problem: str | None = None
-        with ExitStack() as self._resources:
+        self._closing = threading.Event()
+        with ExitStack() as stack:
             self._clients = [
-                self._resources.enter_context(Client(server, model=n, line=line, tls=tls)) for n in self._names
+                stack.enter_context(Client(server, model=name, line=line, tls=tls)) for name in self._names
             ]
             reporter = Reporter(line, self._client_for)
-            self._resources.callback(reporter.close)
+            stack.callback(reporter.close)
             self.handshake = Handshake(self.timing, time.monotonic(), reporter.add, by_number=by_number)
-            self._resources.callback(lambda: self.handshake.close(time.monotonic()))
+            stack.callback(lambda: self.handshake.close(time.monotonic()))
             modbus = ModbusServer(self.handshake, address)
-            self._resources.callback(modbus.close)
+            stack.callback(modbus.close)
             self.address = modbus.address
             self._check_server()
-            self._closing = threading.Event()
-            (watcher := threading.Thread(target=self._watch_server, daemon=True)).start()
-            self._resources.callback(watcher.join)
-            self._resources.callback(self._closing.set)
-            self._resources = self._resources.pop_all()
+            watcher = threading.Thread(target=self._watch_server, daemon=True)
+            watcher.start()
+            stack.callback(watcher.join)
+            stack.callback(self._closing.set)
+            self._resources = stack.pop_all()
 
     def deliver(
         self, strips: Iterable[RawPixels], *, part_number: int | None = None, bgr: bool = False, bits: int | None = None
@@ -73,7 +74,8 @@ class Gateway:
         """
         if self.handshake.by_number == (part_number is None):
             raise FlawlineError("give `part_number` if the gateway was made with `by_number=True`, and only then")
-        trigger = self.handshake.claim(now := time.monotonic(), now, part_number)
+        now = time.monotonic()
+        trigger = self.handshake.claim(now, now, part_number)
         if trigger is None:
             _log.warning("No trigger owns a scan that was delivered")
             for _ in strips:
@@ -114,7 +116,10 @@ class Gateway:
             served = {info.name: info for info in self._clients[0].models()}
         except FlawlineError as error:
             problem = str(error)
-        named = served | ({"": next(iter(served.values()))} if len(served) == 1 else {})
+        named = dict(served)
+        if len(served) == 1:
+            # A server's only model needs no name.
+            named[""] = next(iter(served.values()))
         models = {number: named[name] for number, name in enumerate(self._names, 1) if name in named}
         if not problem and len(models) < len(self._names):
             problem = f"the server has the models {', '.join(served)}: set --model to those"
@@ -122,6 +127,8 @@ class Gateway:
             _log.warning("Not ready: %s", problem)
         elif self._problem and not problem:
             _log.info("The server is back")
-        # With one model, a PLC need not select it.
-        self.handshake.models = models | ({0: models[1]} if models and len(self._names) == 1 else {})
+        if models and len(self._names) == 1:
+            # With one model, a PLC need not select it.
+            models[0] = models[1]
+        self.handshake.models = models
         self._problem = problem

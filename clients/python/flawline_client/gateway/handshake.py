@@ -1,47 +1,27 @@
-"""What the PLC is shown. It does no I/O: times are passed in, in seconds."""
+"""The rules of the handshake: what each command does, and what the PLC is shown.
+
+It knows no protocol and does no I/O. Times are passed in, in seconds.
+"""
 
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from enum import IntFlag, auto
+from collections.abc import Callable, Mapping
 
 from flawline.result import ModelInfo, Result, Verdict
 from flawline.wire import GatewayCause
 from flawline_client.gateway.pairing import ByNumber, ByWindow, Pairing
-from flawline_client.gateway.trigger import Ending, Failure, Fault, Timing, Trigger
-
-__all__ = ["COMMAND_WORDS", "MAX_PARTS", "STATUS_WORDS", "Control", "Fault", "Handshake", "Status", "Timing"]
+from flawline_client.gateway.signals import Command, ShownResult, Status
+from flawline_client.gateway.trigger import Ending, Failure, Timing, Trigger
 
 MAX_PARTS = 8
 """Between their trigger and the acknowledgement of their result."""
-COMMAND_WORDS, STATUS_WORDS = 4, 10
-_WORD = 2**16
 _BLIND_S = 1
 """A source that has not looked for this long is stuck."""
 _REPEATED = Failure(GatewayCause.PLC_RESTART, "two parts had this number, so the PLC could mix up their results")
 _AWAY = Failure(GatewayCause.PLC_RESTART, "the PLC fell silent and connected anew, so it may have restarted")
+_MISSED = Failure(GatewayCause.MISSED_TRIGGER, "its trigger came while the gateway was not ready")
 _log = logging.getLogger(__name__)
-
-
-class Control(IntFlag):
-    TRIGGER = auto()
-    ACKNOWLEDGE = auto()
-    RESET = auto()
-
-
-class Status(IntFlag):
-    READY = auto()
-    TRIGGER_TAKEN = auto()
-    BUSY = auto()
-    RESULT_VALID = auto()
-    PASS = auto()
-    FAIL = auto()
-    FAULT = auto()
-    MISSED_TRIGGER = auto()
-    HEARTBEAT = auto()
-    DEMO = auto()
-    OUT_OF_STEP = auto()
 
 
 class Handshake:
@@ -53,74 +33,72 @@ class Handshake:
         self._timing, self._on_ending, self._lock = timing, on_ending, threading.Lock()
         self.by_number = by_number
         self._pairing: Pairing = ByNumber() if by_number else ByWindow(timing.settle_s, now)
-        self._triggers: deque[Trigger] = deque()
-        self._recent: deque[Trigger] = deque(maxlen=4 * MAX_PARTS)
-        """Missed ones too."""
-        # Bits that are high at the start are left over from before it, and must fall before they count.
-        self._control, self._model_number = Control.TRIGGER | Control.ACKNOWLEDGE, 0
-        self._armed = self._taken = self._missed = self._blind = self._lets_results_wait = False
-        self._misses = self._strays = 0
-        self._free_at = 0.0
-        self._looked: float | None = None
-        self._barred_number: int | None = None
         self.models: Mapping[int, ModelInfo] = {}
         """Those that the server has now, by number."""
 
-    def command(self, words: Sequence[int], now: float, *, anew: bool = False) -> None:
-        """The PLC has written its words: control, model number, and the part number's high and low half.
+        self._triggers: deque[Trigger] = deque()
+        """Taken and not yet acknowledged, the oldest first."""
+        self._recent: deque[Trigger] = deque(maxlen=4 * MAX_PARTS)
+        """Missed ones too."""
+        self._next_window_at = 0.0
+        """An earlier trigger's window would overlap the last one's."""
 
-        `anew` says that it may have restarted since it last wrote the control word.
-        """
+        # Signals that are high at the start are left over from before it, and must fall before they count.
+        self._command = Command(trigger=True, acknowledge=True)
+        self._trigger_was_low = False
+        self._lets_results_wait = False
+        """Whether this PLC has ever acknowledged a result while a later part was under way."""
+        self._barred_number: int | None = None
+        """Parts with this number can fail, but not pass."""
+
+        self._trigger_taken = self._missed_trigger = False
+        self._missed_trigger_count = self._stray_scan_count = 0
+
+        self._looked_until: float | None = None
+        """None for a source that does not poll."""
+        self._is_blind = False
+
+    def command(self, command: Command, now: float, *, may_have_restarted: bool = False) -> None:
+        """The PLC has written. It `may_have_restarted` since it last wrote Trigger, Acknowledge and Reset."""
         with self._lock:
-            control, self._model_number = Control(words[0] & 0b111), words[1]
-            # A PLC that stopped with Trigger high raises it for its new first part, and the word does not change.
-            triggers_again = anew and self._taken and control == self._control
-            rising, self._control = control & ~self._control, control
-            # Before anything settles, so that it cannot take a result that the PLC has had no chance to read.
-            if Control.ACKNOWLEDGE in rising and self._triggers and self._triggers[0].final:
-                first = self._triggers.popleft()
-                if first.was_read:
-                    self._end(first, first.failure, now)
-                self._drop(first, "the PLC acknowledged the result without reading it", now)
-                self._lets_results_wait |= bool(self._triggers)
+            before, self._command = self._command, command
+            # A PLC that stopped with Trigger high raises it for its new first part, and no signal changes.
+            triggers_again = may_have_restarted and self._trigger_taken and _levels(command) == _levels(before)
+            # Before anything becomes final, so that it cannot take a result that the PLC has had no chance to read.
+            if command.acknowledge and not before.acknowledge:
+                self._acknowledge(now)
             self._advance(now)
-            if Control.RESET in rising:
+            if command.reset and not before.reset:
                 self._drop_all("the PLC set Reset", now)
-                self._missed, self._barred_number = False, None
-            if Control.TRIGGER not in control:
-                self._armed, self._taken = True, False
-            elif Control.TRIGGER in rising or triggers_again:
-                self._trigger(words[2] * _WORD + words[3], now)
+                self._missed_trigger, self._barred_number = False, None
+            if not command.trigger:
+                self._trigger_was_low, self._trigger_taken = True, False
+            elif not before.trigger or triggers_again:
+                self._trigger(command.part_number, command.model_number, now)
 
-    def status(self, now: float, *, read_by_plc: bool = True, may_be_other: bool = False) -> list[int]:
+    def status(self, now: float, *, read_by_plc: bool = True, may_be_other: bool = False) -> Status:
         """What a client that `may_be_other` than the PLC has read counts as shown only once it is acknowledged."""
         with self._lock:
             self._advance(now)
-            first = self._triggers[0] if self._triggers and Control.ACKNOWLEDGE not in self._control else None
-            shown = first if first and first.final else None
+            shown = None if self._command.acknowledge else self._oldest_if_final()
             if shown and read_by_plc:
                 shown.was_read = True
                 if not may_be_other:
                     self._end(shown, shown.failure, now)
-            result = shown.result if shown and not shown.failure else None
-            models = self.models.get(self._model_number), shown.model if shown else None
-            bits = {
-                Status.READY: self._is_ready(now),
-                Status.TRIGGER_TAKEN: self._taken,
-                Status.BUSY: any(not trigger.final for trigger in self._triggers),
-                Status.RESULT_VALID: shown is not None,
-                Status.PASS: result is not None and result.verdict is Verdict.OK,
-                Status.FAIL: result is not None and result.verdict is Verdict.NOK,
-                Status.FAULT: shown is not None and result is None,
-                Status.MISSED_TRIGGER: self._missed,
-                Status.HEARTBEAT: int(now) % 2 == 1,
-                Status.DEMO: any(model and model.demo for model in models),
-                Status.OUT_OF_STEP: not self._pairing.is_sure,
-            }
-            words = [shown.fault, *divmod(shown.part_number, _WORD), shown.model_number] if shown else [0] * 4
-            words += [0, 0] if result is None else [round(10_000 * result.score), min(result.defect_count, _WORD - 1)]
-            counts = [len(self._triggers), self._misses % _WORD, self._strays % _WORD]
-            return [int(word) for word in (sum(bit for bit, on in bits.items() if on), *words, *counts)]
+            models = self.models.get(self._command.model_number), shown.model if shown else None
+            return Status(
+                ready=self._is_ready(now),
+                trigger_taken=self._trigger_taken,
+                busy=any(not trigger.final for trigger in self._triggers),
+                missed_trigger=self._missed_trigger,
+                heartbeat=int(now) % 2 == 1,
+                demo=any(model and model.demo for model in models),
+                out_of_step=not self._pairing.is_sure,
+                result=_shown_result(shown) if shown else ShownResult(),
+                unacknowledged_parts=len(self._triggers),
+                missed_trigger_count=self._missed_trigger_count,
+                stray_scan_count=self._stray_scan_count,
+            )
 
     def plc_was_away(self) -> None:
         """If it has restarted, the results that wait are of parts that it no longer knows."""
@@ -135,7 +113,7 @@ class Handshake:
             trigger = self._pairing.claim(earliest, latest, part_number)
             if trigger and not trigger.final:
                 return trigger
-            self._strays += 1
+            self._stray_scan_count += 1
             return None
 
     def conclude(self, trigger: Trigger, result: Result, now: float, *, unless_it_grows: bool = False) -> None:
@@ -160,13 +138,13 @@ class Handshake:
     def looked(self, until: float) -> None:
         """From a source that polls: every scan that appeared before this time has been claimed."""
         with self._lock:
-            self._looked, self._blind = until, False
+            self._looked_until, self._is_blind = until, False
             self._advance(until)
 
     def lose_sight(self, now: float, reason: str) -> None:
         """From a source that cannot look."""
         with self._lock:
-            self._looked, self._blind = now, True
+            self._looked_until, self._is_blind = now, True
             self._pairing.lose_sight(now, reason)
 
     def is_in_step(self, now: float) -> bool:
@@ -180,47 +158,68 @@ class Handshake:
             self._drop_all("the gateway stopped", now)
 
     def _seen_until(self, now: float) -> float:
-        return now if self._looked is None else min(now, self._looked)
+        return now if self._looked_until is None else min(now, self._looked_until)
 
     def _advance(self, now: float) -> None:
         seen_until = self._seen_until(now)
         self._pairing.advance(seen_until)
         for trigger in self._triggers:
             if not trigger.final:
-                _settle(trigger, now, is_decided=self._pairing.is_decided(trigger, seen_until))
+                _finalise_if_due(trigger, now, is_decided=self._pairing.is_decided(trigger, seen_until))
 
     def _is_ready(self, now: float) -> bool:
-        can_see = not self._blind and now - self._seen_until(now) < _BLIND_S
-        # Two windows never overlap.
-        has_room = len(self._triggers) < MAX_PARTS and (self.by_number or now >= self._free_at)
-        return self._armed and can_see and has_room and self._pairing.is_sure and self._model_number in self.models
+        can_see = not self._is_blind and now - self._seen_until(now) < _BLIND_S
+        has_room = len(self._triggers) < MAX_PARTS and (self.by_number or now >= self._next_window_at)
+        has_model = self._command.model_number in self.models
+        return self._trigger_was_low and can_see and has_room and has_model and self._pairing.is_sure
 
-    def _trigger(self, part_number: int, now: float) -> None:
-        repeats = self._clear_leftovers(part_number, now)
-        self._taken = self._is_ready(now)
-        self._missed = not self._taken
-        timing, model = self._timing, self.models.get(self._model_number)
-        opens = now + timing.delay_ms / 1000
-        closes = opens + timing.window_ms / 1000
-        due = closes + timing.timeout_ms / 1000
-        trigger = Trigger(part_number, self._model_number, model, now, opens, closes, due, self._taken)
-        trigger.veto, trigger.may_pass = _REPEATED if repeats else None, part_number != self._barred_number
+    def _oldest_if_final(self) -> Trigger | None:
+        return self._triggers[0] if self._triggers and self._triggers[0].final else None
+
+    def _acknowledge(self, now: float) -> None:
+        trigger = self._oldest_if_final()
+        if trigger is None:
+            return
+        self._triggers.popleft()
+        if trigger.was_read:
+            self._end(trigger, trigger.failure, now)
+        else:
+            self._drop(trigger, "the PLC acknowledged the result without reading it", now)
+        self._lets_results_wait |= bool(self._triggers)
+
+    def _trigger(self, part_number: int, model_number: int, now: float) -> None:
+        must_fault = self._clear_leftovers(part_number, now)
+        taken = self._is_ready(now)
+        self._trigger_taken, self._missed_trigger = taken, not taken
+        window_s = self._timing.window_ms / 1000
+        opens = now + self._timing.delay_ms / 1000
+        trigger = Trigger(
+            part_number,
+            model_number,
+            self.models.get(model_number),
+            came=now,
+            opens=opens,
+            closes=opens + window_s,
+            due=opens + window_s + self._timing.timeout_ms / 1000,
+            taken=taken,
+            veto=_REPEATED if must_fault else None,
+            may_pass=part_number != self._barred_number,
+        )
         self._pairing.expect(trigger)
         self._recent.append(trigger)
-        self._free_at = now + timing.window_ms / 1000
-        if self._taken:
+        self._next_window_at = now + window_s
+        if taken:
             self._triggers.append(trigger)
         else:
-            self._misses += 1
-            failure = Failure(GatewayCause.MISSED_TRIGGER, "its trigger came while the gateway was not ready")
-            _log.warning("Part %d: %s", part_number, failure.reason)
+            self._missed_trigger_count += 1
+            _log.warning("Part %d: %s", part_number, _MISSED.reason)
             trigger.final = True
-            self._end(trigger, failure, now)
+            self._end(trigger, _MISSED, now)
 
     def _clear_leftovers(self, number: int, now: float) -> bool:
         """A PLC that has restarted would take an old result for the new part's. Returns whether that must be a fault.
 
-        Modbus does not show a restart, but the part numbers do: they repeat, or begin again.
+        The connection may not show a restart, but the part numbers do: they repeat, or begin again.
         """
         if number != self._barred_number:
             self._barred_number = None
@@ -250,7 +249,7 @@ class Handshake:
     def _drop(self, trigger: Trigger, reason: str, now: float) -> None:
         if not trigger.ticket.has_ended:
             _log.warning("Part %d: its result was never shown, because %s", trigger.part_number, reason)
-        unshown_fault = f". It would have been fault {trigger.fault:d}" if trigger.failure else ""
+        unshown_fault = f". It would have been fault {trigger.fault_code:d}" if trigger.failure else ""
         trigger.final = True
         self._end(trigger, Failure(GatewayCause.NOT_SHOWN, reason + unshown_fault), now)
 
@@ -260,13 +259,30 @@ class Handshake:
             self._on_ending(Ending(trigger, failure, now))
 
 
-def _settle(trigger: Trigger, now: float, *, is_decided: bool) -> None:
+def _levels(command: Command) -> tuple[bool, bool, bool]:
+    return command.trigger, command.acknowledge, command.reset
+
+
+def _shown_result(trigger: Trigger) -> ShownResult:
+    result = None if trigger.failure else trigger.result
+    return ShownResult(
+        verdict=Verdict.ERROR if result is None else result.verdict,
+        fault_code=trigger.fault_code,
+        part_number=trigger.part_number,
+        model_number=trigger.model_number,
+        score=0.0 if result is None else result.score,
+        defect_count=0 if result is None else result.defect_count,
+    )
+
+
+def _finalise_if_due(trigger: Trigger, now: float, *, is_decided: bool) -> None:
+    """Or sooner, once there is nothing to wait for. `is_decided` says that no other scan can come for it."""
     is_complete = is_decided and (trigger.concluded or trigger.doubt or not trigger.has_scan)
     # Without a window, a trigger that has no scan is decided by the first look after it is due.
     if is_complete or now >= trigger.due + (0 if is_decided else _BLIND_S):
         trigger.final, trigger.failure = True, _failure(trigger, is_decided=is_decided)
         if trigger.failure:
-            _log.warning("Part %d: fault %d, %s", trigger.part_number, trigger.fault, trigger.failure.reason)
+            _log.warning("Part %d: fault %d, %s", trigger.part_number, trigger.fault_code, trigger.failure.reason)
 
 
 def _failure(trigger: Trigger, *, is_decided: bool) -> Failure | None:

@@ -1,36 +1,14 @@
 """One trigger of the PLC, and how it ended. Times are in seconds."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from flawline.errors import Cause, FlawlineError
 from flawline.result import ModelInfo, Result
 from flawline.wire import GatewayCause
+from flawline_client.gateway.signals import FaultCode
 from flawline_client.ticket import Ticket
 
 _LEAST_SETTLE_MS = 2000
-
-
-class Fault(IntEnum):
-    """From 10 on, the causes of an ERROR."""
-
-    NONE = 0
-    NO_SCAN = 1
-    AMBIGUOUS_SCAN = 2
-    TIMEOUT = 3
-    PLC_RESTART = 4
-    UNSPECIFIED = 10
-    MALFORMED_SCAN = 11
-    INCOMPLETE_SCAN = 12
-    SCAN_SIZE = 13
-    IMPLAUSIBLE_SCAN = 14
-    UNKNOWN_MODEL = 15
-    OVERLOADED = 16
-    ENGINE_FAILURE = 17
-    DEADLINE = 18
-    UNREADABLE_FILE = 19
-    CONNECTION = 20
-    STALE_SCAN = 21
 
 
 @dataclass(frozen=True)
@@ -66,6 +44,8 @@ class Failure:
 
 @dataclass(eq=False)
 class Trigger:
+    """One part on its way through the gateway. Its window `opens` and `closes`, and then its result is `due`."""
+
     part_number: int
     model_number: int
     model: ModelInfo | None
@@ -74,6 +54,7 @@ class Trigger:
     closes: float
     due: float
     taken: bool
+    """False if it came without Ready, and so was missed."""
     ticket: Ticket = field(default_factory=Ticket)
     has_scan: bool = False
     doubt: str | None = None
@@ -81,18 +62,20 @@ class Trigger:
     veto: Failure | None = None
     """What is shown in place of a verdict."""
     may_pass: bool = True
+    """If not, it can still be shown as failed."""
     result: Result | None = None
     concluded: bool = False
     """Until then, `result` is that of a file that may still change. Only an ERROR is shown as it stands."""
     final: bool = False
+    """Nothing more is waited for."""
     failure: Failure | None = None
     """Once it is final, None means that the PLC is shown the result's verdict."""
     was_read: bool = False
-    """As it stands now."""
+    """Whether the PLC has read its result as that stands now."""
 
     @property
-    def fault(self) -> Fault:
-        return Fault[self.failure.cause.name] if self.failure else Fault.NONE
+    def fault_code(self) -> FaultCode:
+        return FaultCode[self.failure.cause.name] if self.failure else FaultCode.NONE
 
     def withhold(self, failure: Failure) -> None:
         """Even a verdict that is already waiting for the PLC."""

@@ -1,12 +1,13 @@
-"""The handshake as Modbus TCP registers."""
+"""The handshake as Modbus TCP registers. docs/gateway.md has the register map."""
 
 import asyncio
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from enum import IntFlag
 
 from pymodbus.constants import ExcCodes
 from pymodbus.pdu import ModbusPdu
@@ -15,15 +16,86 @@ from pymodbus.server.requesthandler import ServerRequestHandler
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from flawline.errors import FlawlineError
-from flawline_client.gateway.handshake import COMMAND_WORDS, STATUS_WORDS, Handshake
+from flawline_client.gateway.handshake import Handshake
+from flawline_client.gateway.signals import Command, Status
 from flawline_net.address import Address
 
 STATUS_ADDRESS = 100
+_COMMAND_WORDS, _STATUS_WORDS = 4, 10
+_WORD = 2**16
+_SCORE_SCALE = 10_000
 _WRITE_FUNCTIONS = 6, 16, 22, 23
 _REGISTER_FUNCTIONS = 3, 4, *_WRITE_FUNCTIONS
 _STANDING_REQUESTS = 10
 """A PLC that has sent so many over one connection keeps it open. Others connect for each request."""
 _AWAY_S = 1
+
+
+class ControlBit(IntFlag):
+    """Of register 0."""
+
+    TRIGGER = 1 << 0
+    ACKNOWLEDGE = 1 << 1
+    RESET = 1 << 2
+
+
+class StatusBit(IntFlag):
+    """Of register 100."""
+
+    READY = 1 << 0
+    TRIGGER_TAKEN = 1 << 1
+    BUSY = 1 << 2
+    RESULT_VALID = 1 << 3
+    PASS = 1 << 4
+    FAIL = 1 << 5
+    FAULT = 1 << 6
+    MISSED_TRIGGER = 1 << 7
+    HEARTBEAT = 1 << 8
+    DEMO = 1 << 9
+    OUT_OF_STEP = 1 << 10
+
+
+def decode_command(words: Sequence[int]) -> Command:
+    """From registers 0 to 3."""
+    control, model_number, part_high, part_low = words
+    return Command(
+        trigger=bool(control & ControlBit.TRIGGER),
+        acknowledge=bool(control & ControlBit.ACKNOWLEDGE),
+        reset=bool(control & ControlBit.RESET),
+        model_number=model_number,
+        part_number=part_high * _WORD + part_low,
+    )
+
+
+def encode_status(status: Status) -> list[int]:
+    """Registers 100 to 109. The number of defects stops at a word's limit, and the two counts go round."""
+    result = status.result
+    bits = {
+        StatusBit.READY: status.ready,
+        StatusBit.TRIGGER_TAKEN: status.trigger_taken,
+        StatusBit.BUSY: status.busy,
+        StatusBit.RESULT_VALID: result.valid,
+        StatusBit.PASS: result.passed,
+        StatusBit.FAIL: result.failed,
+        StatusBit.FAULT: result.fault,
+        StatusBit.MISSED_TRIGGER: status.missed_trigger,
+        StatusBit.HEARTBEAT: status.heartbeat,
+        StatusBit.DEMO: status.demo,
+        StatusBit.OUT_OF_STEP: status.out_of_step,
+    }
+    part_high, part_low = divmod(result.part_number, _WORD)
+    return [
+        sum(bit.value for bit, is_set in bits.items() if is_set),
+        result.fault_code.value,
+        part_high,
+        part_low,
+        result.model_number,
+        round(_SCORE_SCALE * result.score),
+        min(result.defect_count, _WORD - 1),
+        status.unacknowledged_parts,
+        status.missed_trigger_count % _WORD,
+        status.stray_scan_count % _WORD,
+    ]
 
 
 @dataclass(eq=False)
@@ -37,6 +109,9 @@ class _Connection:
     @property
     def is_standing(self) -> bool:
         return self.requests >= _STANDING_REQUESTS
+
+    def set_open(self, is_open: bool) -> None:
+        self.is_open = is_open
 
 
 @dataclass(frozen=True)
@@ -59,16 +134,16 @@ class _Server(ModbusTcpServer):
 
     def callback_new_connection(self) -> ServerRequestHandler:
         connection = _Connection()
-        hear, note_open = functools.partial(self._hear, connection), functools.partial(setattr, connection, "is_open")
-        return ServerRequestHandler(self, None, hear, note_open)
+        return ServerRequestHandler(self, None, functools.partial(self._hear, connection), connection.set_open)
 
     def _hear(self, connection: _Connection, is_answer: bool, message: ModbusPdu) -> ModbusPdu:
         if is_answer:
             return message
         now, plc, writes = time.monotonic(), self._plc, message.function_code in _WRITE_FUNCTIONS
         is_newer = connection is not plc and connection.opened_at > plc.heard_at
+        plc_fell_silent = plc.is_standing and now - plc.heard_at >= _AWAY_S
         # While the PLC's connection is open, one that only reads is another client's.
-        if is_newer and plc.is_standing and now - plc.heard_at >= _AWAY_S and (writes or not plc.is_open):
+        if is_newer and plc_fell_silent and (writes or not plc.is_open):
             self._on_return()
         _sender.set(
             _Sender(
@@ -106,8 +181,8 @@ class ModbusServer:
 
     async def _listen(self, address: Address) -> ModbusTcpServer:
         blocks = [
-            SimData(0, COMMAND_WORDS, datatype=DataType.REGISTERS),
-            SimData(STATUS_ADDRESS, STATUS_WORDS, datatype=DataType.REGISTERS, readonly=True),
+            SimData(0, _COMMAND_WORDS, datatype=DataType.REGISTERS),
+            SimData(STATUS_ADDRESS, _STATUS_WORDS, datatype=DataType.REGISTERS, readonly=True),
         ]
         server = _Server(SimDevice(0, blocks, action=self._access), address, self._handshake.plc_was_away)
         await server.serve_forever(background=True)
@@ -124,15 +199,14 @@ class ModbusServer:
     ) -> ExcCodes | None:
         if function not in _REGISTER_FUNCTIONS:
             return ExcCodes.ILLEGAL_FUNCTION
+        now, sender = time.monotonic(), _sender.get()
         if written:
             words[address : address + len(written)] = written
-            anew = address == 0 and _sender.get().may_have_restarted
-            self._handshake.command(words[:COMMAND_WORDS], time.monotonic(), anew=anew)
+            command = decode_command(words[:_COMMAND_WORDS])
+            self._handshake.command(command, now, may_have_restarted=address == 0 and sender.may_have_restarted)
         else:
             # Only the first word says that there is a result, and which.
-            is_read = address == STATUS_ADDRESS and count <= STATUS_WORDS
-            status = self._handshake.status(
-                time.monotonic(), read_by_plc=is_read, may_be_other=_sender.get().may_be_other
-            )
-            words[STATUS_ADDRESS : STATUS_ADDRESS + STATUS_WORDS] = status
+            reads_result = address == STATUS_ADDRESS and count <= _STATUS_WORDS
+            status = self._handshake.status(now, read_by_plc=reads_result, may_be_other=sender.may_be_other)
+            words[STATUS_ADDRESS : STATUS_ADDRESS + _STATUS_WORDS] = encode_status(status)
         return None

@@ -14,12 +14,14 @@ from flawline.images import is_image_name
 
 _TICK_S = 0.02
 """Changes that are closer together than this may leave a folder with the same time stamp."""
-_REST = 9
+_REST_FACTOR = 9
 """Between two listings that no change calls for, this many times as long passes as one takes."""
 _NAMES_A_SAMPLE = 1000
+"""A long listing reads the folder's time stamp again after so many names."""
 _REMEMBERED_FILES = 200_000
 
 Identity = tuple[int, int, int]
+"""A file's inode, size and time of change, all of which a rename keeps."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Listing:
         self._seen: dict[Identity, None] = {}
         self._stamp = self._listed_stamp = self._read_stamp()
         self._stamp_tells = True
+        """False once a file has come without a change of the stamp."""
         self._changes: list[tuple[float, float]] = []
         """Between which times the stamp changed, where the latest listing may not show it."""
         self._sampled_at = self._changed_at = self._listed_at = self._until = time.monotonic()
@@ -58,7 +61,7 @@ class Listing:
         began = time.monotonic()
         self._sample()
         may_hide_a_change = self._listed_at < self._changed_at + _TICK_S
-        has_rested = began >= self._listed_at + (1 + _REST) * self._listing_s
+        has_rested = began >= self._listed_at + (1 + _REST_FACTOR) * self._listing_s
         if self._stamp_tells and not (self._changes or may_hide_a_change or has_rested):
             self._until = began
             return Look([], began, began, began)

@@ -2,6 +2,7 @@
 
 import datetime
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -12,10 +13,9 @@ from pathlib import Path
 from flawline.errors import FlawlineError
 from flawline_client.gateway.gateway import Gateway
 from flawline_client.gateway.handshake import MAX_PARTS
-from flawline_client.gateway.listing import Listing, Look
-from flawline_client.gateway.names import NamePattern
-from flawline_client.gateway.owned_file import OwnedFile
-from flawline_client.gateway.scan_file import Change, ScanFile, version_of
+from flawline_client.gateway.sources.folder.listing import Listing, Look
+from flawline_client.gateway.sources.folder.owned_file import OwnedFile
+from flawline_client.gateway.sources.folder.scan_file import Change, ScanFile, version_of
 
 DONE, STRAYS = "inspected", "strays"
 _POLL_S = 0.002
@@ -26,7 +26,25 @@ _MOST_IDLE = 8
 _FINISHED_S = 1
 """A file that has no verdict is moved once it has stood still for this long."""
 _MOVE_AGAIN_S = 0.25
+_PLACE = "{part}"
+_NUMBER = r"(?<![0-9])([0-9]+)(?![0-9])"
 _log = logging.getLogger(__name__)
+
+
+class NamePattern:
+    """A file's name with `{part}` for the number and `*` for anything, such as `cam1_{part}_*.bmp`."""
+
+    def __init__(self, pattern: str) -> None:
+        if pattern.count(_PLACE) != 1 or "/" in pattern:
+            raise FlawlineError(f"expected a file name with {_PLACE} once, such as cam1_{_PLACE}.bmp, got {pattern!r}")
+        expression = re.escape(pattern).replace(re.escape(_PLACE), _NUMBER)
+        # Where `*` finds another number when it is greedy than when it is not, the name is ambiguous.
+        self._readings = [re.compile(expression.replace(r"\*", star), re.IGNORECASE) for star in (".*", ".*?")]
+
+    def number_in(self, name: str) -> int | None:
+        """None if the name does not fit, or fits with more than one number."""
+        numbers = {int(match[1]) for reading in self._readings if (match := reading.fullmatch(name))}
+        return numbers.pop() if len(numbers) == 1 else None
 
 
 def watch_folder(
@@ -59,7 +77,7 @@ def watch_folder(
 class _Watched:
     file: ScanFile
     goes_to: str | None
-    """A file that was there before stays."""
+    """The subfolder to which it is moved. None for a file that stays, as one that was there before does."""
     owned: OwnedFile | None = None
     move_after: float = 0
 
@@ -119,14 +137,16 @@ class _Watcher:
 
     def _watch_old(self, name: str) -> None:
         self._disown(name)
-        self._watched[name] = _Watched(file := ScanFile(self._folder / name), None)
+        file = ScanFile(self._folder / name)
         file.refresh()
+        self._watched[name] = _Watched(file, goes_to=None)
 
     def _take(self, name: str, look: Look) -> None:
         self._disown(name)
         self._claim(ScanFile(self._folder / name), look.earliest, look.latest)
 
     def _disown(self, name: str) -> None:
+        """The name has a new file, so the trigger that owned the old one has lost it."""
         if (earlier := self._watched.pop(name, None)) and earlier.owned and not earlier.owned.is_done:
             earlier.owned.overwritten()
 
@@ -145,8 +165,9 @@ class _Watcher:
         if owned:
             owned.collect()
         is_last_look = owned is not None and owned.wants_a_last_look(look.until)
-        before, change = file.status, file.refresh(thoroughly=is_last_look)
-        is_unseen = bool(file.status and file.status is not before and self._listing.note(file.status))
+        status_before = file.status
+        change = file.refresh(thoroughly=is_last_look)
+        is_unseen = bool(file.status and file.status is not status_before and self._listing.note(file.status))
         if change is Change.OVERWRITTEN:
             self._disown(name)
             if self._is_away or look.is_other_folder or not (is_unseen or is_last_look):
@@ -154,15 +175,16 @@ class _Watcher:
             else:
                 now = time.monotonic()
                 # As for a new file, the time that a listing took is not held against it.
-                self._claim(file, min(max(self._followed_at + _SLACK_S, look.earliest), now), now)
+                earliest = max(self._followed_at + _SLACK_S, look.earliest)
+                self._claim(file, min(earliest, now), now)
         elif owned and not owned.is_done:
             owned.step(change, was_last_look=is_last_look)
         elif isinstance(file.problem, FileNotFoundError):
             del self._watched[name]
-        elif self._is_ripe(watched):
+        elif self._can_move(watched):
             self._move(name, watched)
 
-    def _is_ripe(self, watched: _Watched) -> bool:
+    def _can_move(self, watched: _Watched) -> bool:
         now = time.monotonic()
         was_judged = watched.owned is not None and watched.owned.trigger.concluded
         is_finished = was_judged or now >= watched.file.changed_at + _FINISHED_S

@@ -7,7 +7,7 @@ from flawline.errors import Cause, PartError
 from flawline.images import read_scan
 from flawline.result import Result
 from flawline_client.gateway.gateway import Gateway
-from flawline_client.gateway.scan_file import Change, ScanFile, version_of
+from flawline_client.gateway.sources.folder.scan_file import Change, ScanFile, version_of
 from flawline_client.gateway.trigger import Trigger
 
 _UNFINISHED = Cause.UNREADABLE_FILE, Cause.IMPLAUSIBLE_SCAN, Cause.INCOMPLETE_SCAN
@@ -59,7 +59,8 @@ class OwnedFile:
             self._result, self._job_is_current = None, False
             self._rivals.update(self._handshake.rivals(self.trigger, now))
         elif was_last_look and self._result is not None and not self._file.problem:
-            return self._handshake.conclude(self.trigger, self._result, now)
+            self._handshake.conclude(self.trigger, self._result, now)
+            return
         if any(not rival.has_scan and now >= rival.closes for rival in self._rivals):
             self._handshake.void(self.trigger, "its file changed when a later part's scan was due")
         if self._file.problem:
@@ -69,7 +70,6 @@ class OwnedFile:
             assert self._file.status
             self._job = self._pool.submit(self._inspect, version_of(self._file.status))
             self._job_is_current = True
-        return None
 
     def overwritten(self) -> None:
         """Whatever is in the file now says nothing about this part."""

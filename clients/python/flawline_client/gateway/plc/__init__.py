@@ -1,0 +1,1 @@
+"""The protocols in which a PLC can speak the handshake. Each only translates `Command` and `Status`."""
