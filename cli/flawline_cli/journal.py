@@ -1,11 +1,9 @@
 """The commands that read the journal, and take records out of it."""
 
 import datetime
-import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,26 +54,26 @@ def journal(
     from flawline_server.journal.store import Journal, Query
 
     query = Query(part_id, line, model, verdict, since, until)
-    with _database_faults(f"read the journal in {journal}"), closing(Journal(journal)) as book:
+    with _database_faults(f"read the journal in {journal}"), closing(Journal(journal)) as reader:
         if csv:
             # Without the byte order mark, Excel misreads accents.
             with csv.open("x", encoding="utf-8-sig", newline="") as file:
-                print(f"Wrote {journal_export.write_csv(book.find(query, latest), file)} results to {csv}")
+                print(f"Wrote {journal_export.write_csv(reader.find(query, latest), file)} results to {csv}")
         if dataset:
-            for subfolder, count in sorted(journal_export.write_dataset(book.find(query, latest), dataset).items()):
+            for subfolder, count in sorted(journal_export.write_dataset(reader.find(query, latest), dataset).items()):
                 print(f"{count:>6}  {subfolder}")
             print(f"Wrote {dataset}. These are the model's own verdicts: look through them before you train.")
         if csv or dataset:
             return
-        if not next(book.find(query, 1), None):
+        if not next(reader.find(query, 1), None):
             typer.echo("The journal has no such part", err=True)
             raise typer.Exit(1)
         if as_json:
-            for entry in book.find(query, latest):
-                print(_as_json(entry))
+            for entry in reader.find(query, latest):
+                print(journal_export.as_json(entry))
         else:
             header = ["Time (UTC)", "Part", "Line", "Verdict", "Model", "Scan or cause", "Score", "Threshold"]
-            print_table([header, *map(_as_row, book.find(query, latest or _LISTED))], text_columns=6)
+            print_table([header, *map(_as_row, reader.find(query, latest or _LISTED))], text_columns=6)
 
 
 def archive(
@@ -86,10 +84,9 @@ def archive(
 ) -> None:
     """Copy records and their scans to a new journal. The server can keep running."""
     from flawline_server.journal import archive as journal_archive
-    from flawline_server.journal.store import Query
 
     with _database_faults(f"copy the journal in {journal} to {destination}"):
-        print(f"Copied {journal_archive.archive(journal, destination, Query(until=until))} to {destination}")
+        print(f"Copied {journal_archive.archive(journal, destination, until)} to {destination}")
     if prune:
         with _database_faults(f"prune the journal in {journal}"):
             print(f"Deleted {journal_archive.prune_archived(journal, destination)} from {journal}")
@@ -98,12 +95,11 @@ def archive(
 def prune(until: Annotated[datetime.datetime, _UNTIL], journal: JournalOption = DEFAULT_JOURNAL) -> None:
     """Delete old records and their scans for good. The server can keep running."""
     from flawline_server.journal import archive as journal_archive
-    from flawline_server.journal.store import Query
 
     if until.astimezone() > datetime.datetime.now().astimezone():
         raise FlawlineError(f"--until {until.isoformat()} is in the future, so it would delete every record")
     with _database_faults(f"prune the journal in {journal}"):
-        print(f"Deleted {journal_archive.prune(journal, Query(until=until))} from {journal}")
+        print(f"Deleted {journal_archive.prune(journal, until)} from {journal}")
 
 
 @contextmanager
@@ -114,15 +110,9 @@ def _database_faults(task: str) -> Iterator[None]:
         raise FlawlineError(f"cannot {task}: {error}") from error
 
 
-def _as_json(entry: "Entry") -> str:
-    scan = str(entry.scan) if entry.scan else None
-    return json.dumps(
-        {"id": entry.id, **asdict(entry.record), "defects": json.loads(entry.record.defects), "scan": scan}
-    )
-
-
 def _as_row(entry: "Entry") -> list[str]:
-    r = entry.record
-    scores = ("-" if value is None else f"{value:.3f}" for value in (r.score, r.threshold))
-    notes = " ".join(str(note) for note in (r.cause, entry.scan) if note)
-    return [r.time, r.part_id, r.line, r.verdict, f"{r.model} {r.model_sha256[:12]}", notes, *scores]
+    record = entry.record
+    model = f"{record.model} {record.model_sha256[:12]}"
+    notes = " ".join(str(note) for note in (record.cause, entry.scan) if note)
+    scores = ["-" if value is None else f"{value:.3f}" for value in (record.score, record.threshold)]
+    return [record.time, record.part_id, record.line, record.verdict, model, notes, *scores]

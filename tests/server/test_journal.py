@@ -11,7 +11,8 @@ import pytest
 
 from flawline.images import find_images, read_scan
 from flawline_client import Client
-from flawline_server.journal.store import DATABASE, Journal, Query
+from flawline_server.journal.database import DATABASE
+from flawline_server.journal.store import Journal, Query
 from scenes import eventually, fresh
 
 HOSTILE = '=cmd|"/c calc"!A1\n../../é\x1b[2J\''
@@ -100,7 +101,7 @@ def test_a_journal_of_format_1_opens_whole(sample):
 
 
 @pytest.mark.parametrize(
-    ("pragma", "words"), [("user_version = 2", "upgrade"), ("application_id = 1", "not a Flawline")]
+    ("pragma", "words"), [("user_version = 3", "upgrade"), ("application_id = 1", "not a Flawline")]
 )
 def test_a_newer_or_foreign_journal_is_left_untouched(flawline, sample, pragma, words):
     with closing(sqlite3.connect(sample / DATABASE)) as database:

@@ -19,8 +19,10 @@ from flawline.images import read_scan
 from flawline.mask import Mask
 from flawline.result import Result, Verdict
 from flawline_client import Client
+from flawline_server.journal.archive import archive
+from flawline_server.journal.database import DATABASE
 from flawline_server.journal.record import Record
-from flawline_server.journal.store import DATABASE, Change, Journal, Query
+from flawline_server.journal.store import Change, Journal, Query
 from flawline_server.journal.writer import JournalWriter
 from flawline_server.metrics import Metrics
 from scenes import eventually
@@ -225,7 +227,7 @@ def test_a_server_carries_on_a_journal_of_format_1(serve, cracked, folder):
         found = [(entry.record.part_id, bool(entry.scan)) for entry in journal.find(Query())]
     assert found == [("A1", False), ("A2", True), ("A3", False), ("A4", True)]
     with closing(sqlite3.connect(folder / DATABASE)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_archiving_and_pruning_beside_a_running_server(start, flawline, folder, tmp_path):
@@ -243,8 +245,8 @@ def test_archiving_and_pruning_beside_a_running_server(start, flawline, folder, 
 
     assert "Deleted 250 records" in run("archive", tmp_path / "2001", "--until", "2002-01-01", "--prune").stdout
     assert (parts(tmp_path / "2001", with_scan=True), parts(folder)) == ([*range(250)], [250, 251, 252])
-    with closing(Journal(tmp_path / "2001")) as archive:
-        assert archive.mask(7).to_array().sum() == 5
+    with closing(Journal(tmp_path / "2001")) as copy:
+        assert copy.mask(7).to_array().sum() == 5
     assert json.loads(flawline("journal", 7, "--json", "--journal", tmp_path / "2001").stdout)["id"] == 8
 
     assert "Deleted 3 records and 3 scans" in run("prune", "--until", "2004-01-01").stdout
@@ -260,14 +262,20 @@ def test_pruning_makes_no_journal_where_there_is_none(flawline, folder):
 
 
 @pytest.mark.parametrize("left", [(), ("-wal",), ("-wal", "-shm")])
-def test_a_journal_is_read_whole_where_nothing_may_be_written(tmp_path, left):
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_a_journal_is_read_whole_where_nothing_may_be_written(tmp_path, left, is_upgraded):
     """`left` are the files of a server that was killed. Its latest record is in the log alone."""
     live = shutil.copytree(SAMPLE, tmp_path / "live")
-    with tempfile.TemporaryDirectory(suffix=" #?%") as name, closing(Journal(live, create=True)) as journal:
-        with journal.transaction():
-            journal.apply(Change(Record.of(Result("A4", Verdict.OK), "", datetime.datetime.now())))
+    if is_upgraded:
+        Journal(live, create=True).close()
+    with (
+        tempfile.TemporaryDirectory(suffix=" #?%") as name,
+        closing(sqlite3.connect(live / DATABASE, isolation_level=None)) as server,
+    ):
+        columns = "line, verdict, time, model, model_sha256, backend, defect_count, defects"
+        server.execute(f"INSERT INTO results (part_id, {columns}) SELECT 'A4', {columns} FROM results LIMIT 1")
         if not left:
-            journal.checkpoint()
+            server.execute("PRAGMA wal_checkpoint").fetchall()
         disk = Path(name)
         shutil.copytree(live / "scans", disk / "scans")
         for ending in ("", *left):
@@ -283,5 +291,6 @@ def test_a_journal_is_read_whole_where_nothing_may_be_written(tmp_path, left):
                 stack.callback(os.setresuid, 0, 0, 0)
             reader = stack.enter_context(closing(Journal(disk)))
             found = [(entry.record.part_id, bool(entry.scan)) for entry in reader.find(Query())]
+            assert str(archive(disk, Path(stack.enter_context(tempfile.TemporaryDirectory())), None)).startswith("4 ")
         assert found == [("A1", False), ("A2", True), ("A3", False), ("A4", False)]
         assert sorted(disk.rglob("*")) == before

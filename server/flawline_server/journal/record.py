@@ -4,7 +4,7 @@ import datetime
 import hashlib
 import json
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 from flawline.result import Defect, Result
 
@@ -30,12 +30,18 @@ class Record:
     defect_count: int
     defects: str
     """JSON: the strongest hundred."""
+    bin: str | None = None
+    recipe: str | None = None
+    trigger_id: str | None = None
+    """Shared by a part's record and those of its views."""
+    view_name: str | None = None
+    """Only a view has one, and a view does not count as a part."""
+    expected: str | None = None
+    """The verdict or bin that a master part must get. Such a check does not count in the yield."""
 
     @classmethod
     def of(cls, result: Result, line: str, time: datetime.datetime) -> Self:
-        listed = [
-            {k: v for k, v in vars(defect).items() if v is not None} for defect in result.defects[:_LISTED_DEFECTS]
-        ]
+        listed = [_values_of(defect) for defect in result.defects[:_LISTED_DEFECTS]]
         # SQLite stores NaN as NULL.
         return cls(
             time=timestamp(time),
@@ -55,7 +61,7 @@ class Record:
         )
 
     def listed_defects(self) -> tuple[Defect, ...]:
-        return tuple(Defect(**values) for values in json.loads(self.defects))
+        return tuple(_defect_from(values) for values in json.loads(self.defects))
 
     def signature(self) -> str:
         """Tells it from the records of any journal, whatever their ids. A correction does not change it."""
@@ -68,3 +74,12 @@ COLUMNS = tuple(field.name for field in fields(Record))
 def timestamp(time: datetime.datetime) -> str:
     """UTC, in a form that sorts as text. A time with no zone is local."""
     return time.astimezone(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _values_of(defect: Defect) -> dict[str, object]:
+    return {name: value for name, value in vars(defect).items() if value is not None}
+
+
+def _defect_from(values: dict[str, Any]) -> Defect:
+    """A later release may say more about a defect, in the same format."""
+    return Defect(**{field.name: values[field.name] for field in fields(Defect) if field.name in values})

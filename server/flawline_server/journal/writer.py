@@ -14,9 +14,9 @@ from flawline import wire
 from flawline.mask import Mask
 from flawline.result import Verdict
 from flawline.scan import Pixels
-from flawline_server.journal.custody import Custody
 from flawline_server.journal.database import JournalFormatError
 from flawline_server.journal.record import Record
+from flawline_server.journal.recovery import RecoveringJournal
 from flawline_server.journal.scans import Quota
 from flawline_server.journal.store import Change, Journal
 from flawline_server.metrics import Metrics
@@ -42,15 +42,15 @@ class JournalWriter:
     def __init__(self, folder: Path, quota_bytes: int, keep_good_every: int, metrics: Metrics) -> None:
         self._folder, self._metrics = folder, metrics
         self._quota_bytes, self._keep_good_every = quota_bytes, keep_good_every
-        self._good = itertools.count()
+        self._good_parts = itertools.count()
         self._queue: queue.SimpleQueue[_Waiting] = queue.SimpleQueue()
         # Each counter has one writer: the event loop for what is added, the thread for what is done.
         self._added_bytes, self._done_bytes = Counter[str](), Counter[str]()
         self.added = self.written = 0
-        self._custody = Custody(folder, metrics.journal_replaced.inc)
+        self._journal = RecoveringJournal(folder, metrics.journal_replaced.inc)
         self._fault: str | None = None
         try:
-            metrics.journal_bytes.set(self._custody.journal().scans.total_bytes())
+            metrics.journal_bytes.set(self._journal.current().scans.total_bytes())
         except (OSError, sqlite3.Error) as error:
             self._report(error)
         self._closing = threading.Event()
@@ -79,10 +79,11 @@ class JournalWriter:
 
     def _wants_scan(self, verdict: str, scan: Pixels) -> bool:
         every = self._keep_good_every
-        sampled = verdict != Verdict.OK or (every and next(self._good) % every == 0)
-        if not sampled or not 0 < scan.size <= self._quota_bytes:
+        is_chosen = verdict != Verdict.OK or (every and next(self._good_parts) % every == 0)
+        if not is_chosen or not 0 < scan.size <= self._quota_bytes:
             return False
-        if self._added_bytes[verdict] - self._done_bytes[verdict] > MAX_WAITING_SCAN_BYTES:
+        waiting_bytes = self._added_bytes[verdict] - self._done_bytes[verdict]
+        if waiting_bytes > MAX_WAITING_SCAN_BYTES:
             self._metrics.journal_losses.labels("scan").inc()
             return False
         return True
@@ -97,46 +98,48 @@ class JournalWriter:
             if batch:
                 batch = self._write(batch)
             if not batch:
-                self._look()
+                self._check_files()
         if batch:
             _log.error("The journal lost its last %d records: %s", len(batch), self._fault)
-        self._custody.close()
+        self._journal.close()
 
-    def _look(self) -> None:
+    def _check_files(self) -> None:
         """Files that are taken away are put back at once, even while no part comes."""
         try:
-            self._custody.journal()
+            self._journal.current()
         except _FAULTS as error:
             self._report(error)
 
     def _write(self, batch: list[_Waiting]) -> list[_Waiting]:
         """Returns what must be tried again: records wait for the disk to recover, and scans do not."""
-        left = [replace(waiting, scan=None, mask=None) for waiting in batch]
-        unsaved = sum(waiting.scan is not None for waiting in batch)
+        to_retry = [replace(waiting, scan=None, mask=None) for waiting in batch]
+        unsaved_scans = sum(waiting.scan is not None for waiting in batch)
         try:
-            written, left = self._custody.apply([waiting.change for waiting in batch]), []
+            written = self._journal.apply([waiting.change for waiting in batch])
+            to_retry = []
             self.written += len(batch)
-            self._custody.settle()
+            self._journal.checkpoint()
             if shutil.disk_usage(self._folder).free < _RESERVE_BYTES:
                 raise OSError(f"under {_RESERVE_BYTES >> 20} MiB of its disk are free, so no scans are kept")
-            if unsaved:
-                journal = self._custody.journal()
+            if unsaved_scans:
+                journal = self._journal.current()
                 quota = Quota(journal.scans, self._quota_bytes)
-                for waiting, found in zip(batch, written, strict=True):
-                    if waiting.scan is not None:
-                        if found:
-                            _keep(journal, quota, *found, waiting.scan, waiting.mask)
-                        unsaved -= 1
+                for waiting, id_and_record in zip(batch, written, strict=True):
+                    if waiting.scan is None:
+                        continue
+                    if id_and_record:
+                        _keep_scan(journal, quota, *id_and_record, waiting.scan, waiting.mask)
+                    unsaved_scans -= 1
                 self._metrics.journal_bytes.set(journal.scans.total_bytes())
-                self._custody.settle()
+                self._journal.checkpoint()
             self._report(None)
         except _FAULTS as error:
             self._report(error)
-        self._metrics.journal_losses.labels("scan").inc(unsaved)
+        self._metrics.journal_losses.labels("scan").inc(unsaved_scans)
         for waiting in batch:
             if waiting.change.record and waiting.scan is not None:
                 self._done_bytes[waiting.change.record.verdict] += waiting.scan.size
-        return left
+        return to_retry
 
     def _report(self, error: Exception | None) -> None:
         fault = str(error) if error else None
@@ -148,9 +151,10 @@ class JournalWriter:
         self._metrics.journal_failing.set(bool(fault))
 
 
-def _keep(journal: Journal, quota: Quota, result_id: int, record: Record, scan: Pixels, mask: Mask | None) -> None:
+def _keep_scan(journal: Journal, quota: Quota, result_id: int, record: Record, scan: Pixels, mask: Mask | None) -> None:
     # Meanwhile the record may have been withdrawn or pruned. A corrected one may have an earlier attempt's scan.
-    if (now := journal.record(result_id)) is None or now.signature() != record.signature():
+    now = journal.record(result_id)
+    if now is None or now.signature() != record.signature():
         return
     journal.scans.drop(result_id)
     runs = b"" if mask is None else wire.encode_mask(mask).SerializeToString()
