@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 import grpc
@@ -16,20 +17,29 @@ from flawline import wire
 from flawline.classification import Classification, ClassifierInfo, classify_valid
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.result import ModelInfo, Result, Section
-from flawline.scan import DEFAULT_ADDRESS, MAX_PIXELS, RawPixels, Strip, format_of
+from flawline.scan import DEFAULT_ADDRESS, RawPixels
 from flawline.v1 import inspection_pb2 as pb
-from flawline_client.batches import batches_of
-from flawline_client.connection import Connection
-from flawline_client.lane import Lane, explain
-from flawline_client.ticket import Ticket
+from flawline_client.connection import Connection, PartStream, explain
+from flawline_client.messages import StripEncoder, encode_patches
 from flawline_net.tls import Tls
 
 T = TypeVar("T")
-_STRIP_BYTES = 2**20
-"""Larger blocks are split, so that copying, sending and inspecting overlap."""
 _REPORT_S = 2
 _SERVER_FAULTS = Cause.CONNECTION, Cause.OVERLOADED, Cause.ENGINE_FAILURE
 _log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Ticket:
+    """Ties the scans that were sent for one trigger to the one record of it. The client fills it in."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    attempts: int = 0
+    """The scans that were sent, one at a time."""
+    servers: list[str] = field(default_factory=list)
+    """Where they went, in order."""
+    has_ended: bool = False
+    """Its outcome has been reported, so a server that got a scan now would wait in vain."""
 
 
 class Client:
@@ -83,42 +93,44 @@ class Client:
         asked for. If it raises, the part is abandoned and the exception passes through. A `ticket` is for the
         gateway, which then says with `report` what is to be recorded.
         """
-        # With neither an id nor a line, this is a try-out, which the server could not tell from the id made here.
-        header = pb.Strip(replay=part_id is None and not self._header.line)
-        header.MergeFrom(self._header)
-        if ticket:
-            ticket.attempts += 1
-            header.ticket, header.attempt = ticket.id, ticket.attempts
+        header = self._header_for(part_id, ticket)
         part_id = uuid.uuid4().hex if part_id is None else str(part_id)
         # Kept, so that another server can be sent the whole part.
         messages: list[bytes] = []
-        connection, spares = self._connections[0], len(self._connections) - 1
-        lane, answered = _borrow(connection, ticket), False
+        connection, spare_servers = self._connections[0], len(self._connections) - 1
+        stream, has_verdict = _borrow(connection, ticket), False
         try:
-            handed_over = time.perf_counter()
-            for message, handed_over in self._messages(strips, header, part_id, bgr, bits):  # noqa: B007
-                messages.append(message)
-                lane.send(message)
+            encoder = StripEncoder(header, part_id, bgr=bgr, bits=bits)
+            last_block_at = time.perf_counter()
+            for block in strips:
+                last_block_at = time.perf_counter()
+                for message in encoder.encode(block):
+                    messages.append(message)
+                    stream.send(message)
+            messages.append(encoder.end())
+            stream.send(messages[-1])
+
+            give_up_at = last_block_at + self._timeout_s
             while True:
-                result = lane.wait(part_id, handed_over + self._timeout_s - time.perf_counter())
-                answered = not result.error
+                result = stream.wait(part_id, give_up_at - time.perf_counter())
+                has_verdict = not result.error
                 if result.cause not in _SERVER_FAULTS:
-                    return _if_in_time(result, 1000 * (time.perf_counter() - handed_over))
+                    return _if_in_time(result, 1000 * (time.perf_counter() - last_block_at))
                 self._give_up_on(connection, reconnect=result.cause is Cause.CONNECTION)
-                if not spares or time.perf_counter() > handed_over + self._timeout_s or (ticket and ticket.has_ended):
+                if not spare_servers or time.perf_counter() > give_up_at or (ticket and ticket.has_ended):
                     return result
-                lane.close()
-                connection, spares = self._connections[0], spares - 1
-                lane = _borrow(connection, ticket)
+                stream.close()
+                connection, spare_servers = self._connections[0], spare_servers - 1
+                stream = _borrow(connection, ticket)
                 for message in messages:
-                    lane.send(message)
+                    stream.send(message)
         except PartError as error:
             return Result.failed(part_id, error)
         finally:
-            if answered:
-                connection.give_back(lane)
+            if has_verdict:
+                connection.give_back(stream)
             else:
-                lane.close()
+                stream.close()
 
     def inspect_web(
         self, strips: Iterable[RawPixels], web_id: str = "", *, bgr: bool = False, bits: int | None = None
@@ -130,30 +142,27 @@ class Client:
         faults: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
         def requests() -> Iterator[bytes]:
-            lines = 0
             try:
-                _check_id(web_id)
+                encoder = StripEncoder(self._header, web_id, bgr=bgr, bits=bits, is_web=True)
                 for block in strips:
-                    yield from _encode(block, self._header, web_id, lines, bgr, bits)
-                    lines += len(block)
+                    yield from encoder.encode(block)
             except Exception as error:
                 faults.put(error)
 
-        connection, reported = self._connections[0], 0
+        connection, reported_rows = self._connections[0], 0
         call = connection.inspect_web(requests())
         try:
             for response in call:
-                reported = response.first_line + response.lines
+                reported_rows = response.first_line + response.lines
                 yield Section(response.first_line, response.lines, wire.decode_result(response.result))
             if not faults.empty():
                 raise faults.get()
         except grpc.RpcError as error:
             self._give_up_on(connection, reconnect=True)
-            yield Section(
-                reported, 0, Result.failed(web_id, PartError(Cause.CONNECTION, explain(connection.address, error)))
-            )
+            lost = PartError(Cause.CONNECTION, explain(connection.address, error))
+            yield Section(reported_rows, 0, Result.failed(web_id, lost))
         except PartError as error:
-            yield Section(reported, 0, Result.failed(web_id, error))
+            yield Section(reported_rows, 0, Result.failed(web_id, error))
         finally:
             call.cancel()
 
@@ -164,16 +173,16 @@ class Client:
         if isinstance(patches, np.ndarray) and (patches.ndim < 3 or patches.shape[2:] in ((1,), (3,))):
             raise FlawlineError(f"expected several patches, got one of shape {patches.shape}: put it in a list")
         found = list[Classification]()
-        for batch in batches_of(patches, bgr, bits):
+        for batch in encode_patches(patches, bgr=bgr, bits=bits):
             found += classify_valid(batch, self._classify)
         return found
 
     def models(self) -> list[ModelInfo]:
         """The segmenters."""
-        return [wire.decode_model(model) for model in self._list().models]
+        return [wire.decode_model(model) for model in self._list_served().models]
 
     def classifiers(self) -> list[ClassifierInfo]:
-        return [wire.decode_classifier(classifier) for classifier in self._list().classifiers]
+        return [wire.decode_classifier(classifier) for classifier in self._list_served().classifiers]
 
     @property
     def addresses(self) -> list[str]:
@@ -206,18 +215,19 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _list(self) -> pb.ListModelsResponse:
-        return self._call(lambda to: to.stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout_s))
+    def _list_served(self) -> pb.ListModelsResponse:
+        return self._ask_in_turn(lambda to: to.stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout_s))
 
     def _classify(self, patches: list[bytes]) -> list[Classification]:
         request = b"".join([*patches, pb.ClassifyRequest(model=self._header.model).SerializeToString()])
         try:
-            return wire.decode_classifications(self._call(lambda to: to.classify(request, timeout=self._timeout_s)))
+            response = self._ask_in_turn(lambda to: to.classify(request, timeout=self._timeout_s))
+            return wire.decode_classifications(response)
         except FlawlineError as error:
             return [Classification(error=str(error))] * len(patches)
 
-    def _call(self, call: Callable[[Connection], T]) -> T:
-        """The first server's answer, for a call that has one."""
+    def _ask_in_turn(self, call: Callable[[Connection], T]) -> T:
+        """The answer of the first server that gives one."""
         problems = []
         for connection in self._connections:
             try:
@@ -229,23 +239,15 @@ class Client:
                     self._give_up_on(connection, reconnect=True)
         raise FlawlineError("; ".join(problems))
 
-    def _messages(
-        self, strips: Iterable[RawPixels], header: pb.Strip, part_id: str, bgr: bool, bits: int | None
-    ) -> Iterator[tuple[bytes, float]]:
-        """Each with the time at which the latest lines were handed over."""
-        _check_id(part_id)
-        lines, pixels, handed_over = 0, 0, time.perf_counter()
-        for block in strips:
-            handed_over = time.perf_counter()
-            format_of(block, bgr=bgr, bits=bits)
-            if (pixels := pixels + len(block) * block.shape[1]) > MAX_PIXELS:
-                raise PartError(Cause.SCAN_SIZE, f"the scan has over {MAX_PIXELS:,} px: for a web, use inspect_web")
-            for message in _encode(block, header, part_id, lines, bgr, bits):
-                yield message, handed_over
-            lines += len(block)
-        last = pb.Strip(part_id=part_id, first_line=lines, last=True)
-        last.MergeFrom(header)
-        yield pb.InspectStreamRequest(strip=last).SerializeToString(), handed_over
+    def _header_for(self, part_id: str | None, ticket: Ticket | None) -> pb.Strip:
+        """Counts one more attempt on the ticket."""
+        # With neither an id nor a line, this is a try-out, which the server could not tell from a generated id.
+        header = pb.Strip(replay=part_id is None and not self._header.line)
+        header.MergeFrom(self._header)
+        if ticket:
+            ticket.attempts += 1
+            header.ticket, header.attempt = ticket.id, ticket.attempts
+        return header
 
     def _give_up_on(self, failed: Connection, *, reconnect: bool) -> None:
         """Move it to the back. A replaced channel closes itself once other threads' calls on it have ended."""
@@ -255,30 +257,15 @@ class Client:
                 self._connections = [*others, Connection(failed.address, self._tls) if reconnect else failed]
 
 
-def _borrow(connection: Connection, ticket: Ticket | None) -> Lane:
+def _borrow(connection: Connection, ticket: Ticket | None) -> PartStream:
     if ticket:
         ticket.servers.append(connection.address)
     return connection.borrow()
 
 
-def _encode(
-    block: RawPixels, header: pb.Strip, part_id: str, first_line: int, bgr: bool, bits: int | None
-) -> Iterator[bytes]:
-    pixel_format, named = format_of(block, bgr=bgr, bits=bits), pb.Strip(part_id=part_id)
-    named.MergeFrom(header)
-    height = max(1, _STRIP_BYTES // max(1, block[:1].nbytes))
-    for top in range(0, len(block), height):
-        yield wire.encode_request(named, Strip(first_line + top, pixel_format, block[top : top + height]))
-
-
 @functools.cache
 def _warn_of_old_server(address: str) -> None:
     _log.warning("%s records its own verdicts, and not what the PLC was told: upgrade that server", address)
-
-
-def _check_id(text: str) -> None:
-    if len(text) > wire.MAX_ID_LENGTH or text.encode(errors="replace").decode() != text:
-        raise PartError(Cause.MALFORMED_SCAN, f"an id must be Unicode text of at most {wire.MAX_ID_LENGTH} characters")
 
 
 def _if_in_time(result: Result, latency_ms: float) -> Result:

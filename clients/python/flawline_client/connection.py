@@ -1,5 +1,7 @@
-"""The channel to one server."""
+"""The channel to one server, and the streams in which parts travel over it."""
 
+import queue
+import threading
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -7,9 +9,10 @@ from contextlib import suppress
 import grpc
 
 from flawline import wire
+from flawline.errors import Cause, PartError
+from flawline.result import Result
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceStub
-from flawline_client.lane import Lane, explain
 from flawline_net.tls import Tls
 
 _OPTIONS = (
@@ -28,6 +31,48 @@ _OPTIONS = (
 )
 
 
+class PartStream:
+    """An open `InspectStream` call, which carries one part at a time. Sending never blocks."""
+
+    def __init__(self, address: str, method: "grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse]") -> None:
+        self._address = address
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[pb.Result | str] = queue.SimpleQueue()
+        self._call = method(iter(self._outbox.get, None))
+        # A call's own deadline would count from its first line.
+        threading.Thread(target=self._receive, daemon=True).start()
+
+    def is_reusable(self) -> bool:
+        """Whether it is open, with nothing unread."""
+        return self._inbox.empty()
+
+    def send(self, message: bytes) -> None:
+        self._outbox.put(message)
+
+    def wait(self, part_id: str, timeout_s: float) -> Result:
+        try:
+            answer = self._inbox.get(timeout=max(timeout_s, 0))
+        except queue.Empty:
+            answer = f"{self._address} gave no answer in time"
+        if isinstance(answer, pb.Result):
+            if answer.part_id == part_id:
+                return wire.decode_result(answer)
+            answer = f"{self._address} answered for the part {answer.part_id!r}"
+        return Result.failed(part_id, PartError(Cause.CONNECTION, answer))
+
+    def close(self) -> None:
+        self._call.cancel()
+        self._outbox.put(None)
+
+    def _receive(self) -> None:
+        try:
+            for response in self._call:
+                self._inbox.put(response.result)
+            self._inbox.put(f"{self._address} ended the call with no answer")
+        except grpc.RpcError as error:
+            self._inbox.put(explain(self._address, error))
+
+
 class Connection:
     """It connects at its first call."""
 
@@ -39,7 +84,7 @@ class Connection:
             else grpc.insecure_channel(address, _OPTIONS)
         )
         self.stub = InspectionServiceStub(self.channel)
-        self._method: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self.channel.stream_stream(
+        self._inspect: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse] = self.channel.stream_stream(
             f"/{wire.SERVICE}/InspectStream", response_deserializer=pb.InspectStreamResponse.FromString
         )
         self.inspect_web: grpc.StreamStreamMultiCallable[bytes, pb.InspectWebResponse] = self.channel.stream_stream(
@@ -48,19 +93,19 @@ class Connection:
         self.classify: grpc.UnaryUnaryMultiCallable[bytes, pb.ClassifyResponse] = self.channel.unary_unary(
             f"/{wire.SERVICE}/Classify", response_deserializer=pb.ClassifyResponse.FromString
         )
-        self._idle: deque[Lane] = deque()
+        self._idle: deque[PartStream] = deque()
         weakref.finalize(self, _close_all, self._idle)
 
-    def borrow(self) -> Lane:
+    def borrow(self) -> PartStream:
         """Opening a stream takes a millisecond, so one whose last part got a verdict is used again."""
         with suppress(IndexError):
-            while not (lane := self._idle.pop()).is_clear():
-                lane.close()
-            return lane
-        return Lane(self.address, self._method)
+            while not (stream := self._idle.pop()).is_reusable():
+                stream.close()
+            return stream
+        return PartStream(self.address, self._inspect)
 
-    def give_back(self, lane: Lane) -> None:
-        self._idle.append(lane)
+    def give_back(self, stream: PartStream) -> None:
+        self._idle.append(stream)
 
     def health(self) -> str:
         """The name of the server's status, or why it gave none."""
@@ -80,7 +125,14 @@ class Connection:
         self.channel.close()
 
 
-def _close_all(lanes: deque[Lane]) -> None:
+def explain(address: str, error: grpc.RpcError) -> str:
+    if error.code() is grpc.StatusCode.UNAVAILABLE:
+        advice = "check that `flawline serve` runs there, and that both ends or neither use TLS"
+        return f"cannot reach {address}: {advice} ({error.details()})"
+    return f"the call to {address} failed with {error.code().name}: {error.details()}"
+
+
+def _close_all(streams: deque[PartStream]) -> None:
     with suppress(IndexError):
         while True:
-            lanes.pop().close()
+            streams.pop().close()

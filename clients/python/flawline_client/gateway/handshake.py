@@ -93,7 +93,7 @@ class Handshake:
                 missed_trigger=self._missed_trigger,
                 heartbeat=int(now) % 2 == 1,
                 demo=any(model and model.demo for model in models),
-                out_of_step=not self._pairing.is_sure,
+                out_of_step=not self._pairing.is_in_step,
                 result=_shown_result(shown) if shown else ShownResult(),
                 unacknowledged_parts=len(self._triggers),
                 missed_trigger_count=self._missed_trigger_count,
@@ -150,7 +150,7 @@ class Handshake:
     def is_in_step(self, now: float) -> bool:
         with self._lock:
             self._advance(now)
-            return self._pairing.is_sure
+            return self._pairing.is_in_step
 
     def close(self, now: float) -> None:
         with self._lock:
@@ -171,7 +171,7 @@ class Handshake:
         can_see = not self._is_blind and now - self._seen_until(now) < _BLIND_S
         has_room = len(self._triggers) < MAX_PARTS and (self.by_number or now >= self._next_window_at)
         has_model = self._command.model_number in self.models
-        return self._trigger_was_low and can_see and has_room and has_model and self._pairing.is_sure
+        return self._trigger_was_low and can_see and has_room and has_model and self._pairing.is_in_step
 
     def _oldest_if_final(self) -> Trigger | None:
         return self._triggers[0] if self._triggers and self._triggers[0].final else None

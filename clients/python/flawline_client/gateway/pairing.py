@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 class Pairing(Protocol):
     @property
-    def is_sure(self) -> bool:
+    def is_in_step(self) -> bool:
         """Whether the next trigger's scan could be told from all others."""
 
     def expect(self, trigger: Trigger) -> None:
@@ -46,9 +46,12 @@ class ByWindow:
     def __init__(self, settle_s: float, now: float) -> None:
         self._settle_s = settle_s
         self._open: list[Trigger] = []
+        """The triggers whose window has not closed."""
         self._owed: deque[Trigger] = deque()
+        """The triggers for which no scan has been counted, the oldest first."""
         # Scans of parts from before the start may be on their way.
         self._lost_at: float | None = now
+        """None while scans and triggers are in step."""
         self._counts_hold = False
         """Whether each scan since the last pause has had a trigger."""
         self._quiet_from = now
@@ -57,19 +60,20 @@ class ByWindow:
         self._is_wary = False
         """Whether a scan has been missing or out of place since that trigger."""
         self._camera_failed = False
+        """Whether a trigger that was taken has had no scan since they were last in step."""
         self._written_off = self._clean_run = 0
         """Scans that were given up for lost, and the windows in a row that have since had one scan each."""
         _log.info("Ready once no scan and no trigger has come for %g s", settle_s)
 
     @property
-    def is_sure(self) -> bool:
+    def is_in_step(self) -> bool:
         return self._lost_at is None
 
     def expect(self, trigger: Trigger) -> None:
         if self._follows_unseen_parts(trigger):
             trigger.doubt = "parts went by without a trigger, and their scans may still come"
             self._counts_hold = False
-            self._lose(trigger.came, trigger.doubt)
+            self._fall_out_of_step(trigger.came, trigger.doubt)
         self._previous, self._is_wary = trigger, False
         self._open.append(trigger)
         self._owed.append(trigger)
@@ -85,7 +89,7 @@ class ByWindow:
             trigger.doubt = trigger.doubt or (_SEVERAL if trigger.has_scan else "its scan may be another part's")
             trigger.has_scan = True
         self._is_wary = True
-        self._lose(latest, "a scan came late or early" if oldest else "a scan came without a trigger")
+        self._fall_out_of_step(latest, "a scan came late or early" if oldest else "a scan came without a trigger")
         return None
 
     def advance(self, seen_until: float) -> None:
@@ -94,22 +98,22 @@ class ByWindow:
             if trigger in self._owed:
                 self._camera_failed |= trigger.taken
                 self._is_wary = True
-                self._lose(trigger.closes, f"part {trigger.part_number} has no scan")
+                self._fall_out_of_step(trigger.closes, f"part {trigger.part_number} has no scan")
             elif self._has_caught_up(trigger):
-                self._regain(trigger.closes, "the scans have caught up")
-        if not self.is_sure and seen_until >= self._quiet_from + self._settle_s:
+                self._get_in_step(trigger.closes, "the scans have caught up")
+        if not self.is_in_step and seen_until >= self._quiet_from + self._settle_s:
             if self._camera_failed or self._written_off:
                 self._written_off = min(self._written_off + len(self._owed), MOST_UNPROVED)
             self._owed.clear()
             self._counts_hold, self._clean_run = True, 0
-            self._regain(self._quiet_from + self._settle_s, "the line has paused")
+            self._get_in_step(self._quiet_from + self._settle_s, "the line has paused")
 
     def lose_sight(self, now: float, reason: str) -> None:
         self._quiet_from = max(self._quiet_from, now)
         for trigger in self._open:
             if trigger.opens <= now:
                 trigger.doubt = trigger.doubt or reason
-        self._lose(now, reason)
+        self._fall_out_of_step(now, reason)
 
     def is_decided(self, trigger: Trigger, seen_until: float) -> bool:
         """Even a finished result waits for its window to close, because a second scan would void it."""
@@ -119,12 +123,12 @@ class ByWindow:
         if trigger.has_scan:
             trigger.doubt = trigger.doubt or _SEVERAL
         trigger.has_scan = True
-        if not self.is_sure and not self._counts_hold:
+        if not self.is_in_step and not self._counts_hold:
             trigger.doubt = trigger.doubt or "its scan may be another part's"
         elif self._written_off:
             # A scan that was given up for lost may only be very late. Each of them could fill one window.
             self._clean_run += 1
-            if self.is_sure and self._clean_run > self._written_off:
+            if self.is_in_step and self._clean_run > self._written_off:
                 self._written_off = 0
             else:
                 trigger.withhold(_UNPROVED)
@@ -140,17 +144,17 @@ class ByWindow:
 
     def _has_caught_up(self, trigger: Trigger) -> bool:
         """It takes a trigger that came without Ready. Otherwise parts may have been scanned that were not counted."""
-        came_unready = not self.is_sure and not trigger.taken and trigger.came >= (self._lost_at or 0)
+        came_unready = not self.is_in_step and not trigger.taken and trigger.came >= (self._lost_at or 0)
         is_paired = trigger.has_scan and not trigger.doubt
         none_overdue = all(owed in self._open for owed in self._owed)
         return came_unready and is_paired and none_overdue and self._counts_hold and not self._written_off
 
-    def _lose(self, now: float, reason: str) -> None:
-        if self.is_sure:
+    def _fall_out_of_step(self, now: float, reason: str) -> None:
+        if self.is_in_step:
             _log.warning("Not ready until scans and triggers are in step again: %s", reason)
         self._lost_at, self._clean_run = max(now, self._lost_at or now), 0
 
-    def _regain(self, now: float, reason: str) -> None:
+    def _get_in_step(self, now: float, reason: str) -> None:
         _log.info("Scans and triggers are in step: %s", reason)
         self._lost_at, self._regained_at, self._camera_failed = None, now, False
 
@@ -158,7 +162,7 @@ class ByWindow:
 class ByNumber:
     """Each scan names its part, so it can come at any time from the trigger until the result is due."""
 
-    is_sure = True
+    is_in_step = True
 
     def __init__(self) -> None:
         self._waiting: dict[int, Trigger] = {}

@@ -31,6 +31,10 @@ class _Report:
     holders: list[str] = field(default_factory=list)
     """The servers that were sent a scan. The last has the one that counts."""
 
+    @property
+    def holder(self) -> str | None:
+        return self.holders[-1] if self.holders else None
+
 
 class Reporter:
     """A report goes to the server that has the part's scan. If that is away, another records the part without it."""
@@ -68,7 +72,7 @@ class Reporter:
                 _log_lost(self._reports.popleft())
             while self._reports and self._send_oldest():
                 pass
-            self._withdraw()
+            self._send_withdrawals()
 
     def _prepare(self, ending: Ending) -> _Report:
         trigger = ending.trigger
@@ -77,37 +81,43 @@ class Reporter:
 
     def _send_oldest(self) -> bool:
         """With those after it that go the same way. Returns whether they were stored."""
-        first, batch = self._reports[0], list[_Report]()
-        for report in self._reports:
-            same_way = report.client is first.client and report.holders[-1:] in ([], first.holders[-1:])
-            if not same_way or len(batch) == wire.MAX_OUTCOMES:
-                break
-            batch.append(report)
-        for address in dict.fromkeys([*first.holders[-1:], *first.client.addresses]):
+        batch = self._oldest_batch()
+        client, holder = batch[0].client, batch[0].holder
+        holder_first = [holder, *client.addresses] if holder else client.addresses
+        for address in dict.fromkeys(holder_first):
             for report in batch:
                 report.outcome.age_ms = max(0, round(1000 * (time.monotonic() - report.time)))
             try:
-                stored = first.client.report(address, [report.outcome for report in batch])
+                stored = client.report(address, [report.outcome for report in batch])
             except FlawlineError as error:
                 problem = str(error)
                 continue
-            self._note(None if stored else f"{address} cannot write its journal")
+            self._note_problem(None if stored else f"{address} cannot write its journal")
             for report in batch:
                 if stored:
-                    self._finish(self._reports.popleft(), address)
-                elif report.holders[-1:] != [address]:
+                    self._queue_withdrawals(self._reports.popleft(), address)
+                elif report.holder != address:
                     # It has them in its memory, so they must not go to another server while this one answers.
                     report.holders.append(address)
             return stored
-        self._note(problem)
+        self._note_problem(problem)
         return False
 
-    def _finish(self, report: _Report, address: str) -> None:
+    def _oldest_batch(self) -> list[_Report]:
+        first = self._reports[0]
+
+        def goes_the_same_way(report: _Report) -> bool:
+            return report.client is first.client and report.holder in (None, first.holder)
+
+        return list(itertools.takewhile(goes_the_same_way, itertools.islice(self._reports, wire.MAX_OUTCOMES)))
+
+    def _queue_withdrawals(self, report: _Report, address: str) -> None:
+        """`address` has recorded the part, so the other servers that were sent its scan must not."""
         for other in set(report.holders) - {address}:
             waiting = self._withdrawals.setdefault((report.client, other), deque(maxlen=MAX_WAITING))
             waiting.append(pb.Outcome(ticket=report.outcome.ticket, recorded_elsewhere=True))
 
-    def _withdraw(self) -> None:
+    def _send_withdrawals(self) -> None:
         for (client, address), waiting in self._withdrawals.items():
             batch = list(itertools.islice(waiting, wire.MAX_OUTCOMES))
             with suppress(FlawlineError):
@@ -115,7 +125,7 @@ class Reporter:
                     for _ in batch:
                         waiting.popleft()
 
-    def _note(self, problem: str | None) -> None:
+    def _note_problem(self, problem: str | None) -> None:
         if problem and not self._problem:
             _log.warning("Records wait for the journal: %s", problem)
         elif self._problem and not problem:
@@ -131,25 +141,25 @@ def _outcome(ending: Ending, line: str) -> pb.Outcome:
     outcome = pb.Outcome(ticket=trigger.ticket.id, attempt=0 if in_doubt else trigger.ticket.attempts, line=line)
     if failure is None:
         assert inspected is not None
-        outcome.result.CopyFrom(_brief(inspected))
+        outcome.result.CopyFrom(_encode_briefly(inspected))
         return outcome
-    error = PartError(Cause.UNSPECIFIED, _plain(failure.reason))
+    error = PartError(Cause.UNSPECIFIED, _as_unicode(failure.reason))
     if inspected is not None and inspected.model:
         shown = inspected.overruled(error)
-        outcome.inspected.CopyFrom(_brief(replace(inspected, defects=())))
+        outcome.inspected.CopyFrom(_encode_briefly(replace(inspected, defects=())))
     else:
         shown = Result.failed(str(trigger.part_number), error, trigger.model)
-    outcome.result.CopyFrom(_brief(shown))
+    outcome.result.CopyFrom(_encode_briefly(shown))
     outcome.cause = failure.cause
     return outcome
 
 
-def _plain(text: str) -> str:
+def _as_unicode(text: str) -> str:
     """A file's name may have bytes that are no Unicode."""
     return text.encode(errors="replace").decode()
 
 
-def _brief(result: Result) -> pb.Result:
+def _encode_briefly(result: Result) -> pb.Result:
     return wire.encode_result(replace(result, defects=result.defects[:_LISTED_DEFECTS], mask_runs=None))
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from flawline.errors import Cause, FlawlineError
 from flawline.result import ModelInfo, Result
 from flawline.wire import GatewayCause
+from flawline_client.client import Ticket
 from flawline_client.gateway.signals import FaultCode
-from flawline_client.ticket import Ticket
 
 _LEAST_SETTLE_MS = 2000
 
