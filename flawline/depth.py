@@ -21,7 +21,7 @@ _STRAY_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Usage:
+class RangeUsed:
     """How much of its range one 16-bit file uses."""
 
     path: Path
@@ -48,8 +48,9 @@ class Usage:
     def unused_bits(self, bits: int) -> int:
         return bits - self.peak.bit_length()
 
-    def depth(self, stated: int | None, too_many_unused: int) -> int:
-        bits = self.fitting(stated)
+    def plausible_bits(self, stated: int | None, too_many_unused: int) -> int:
+        """As `fitting_bits`, if the file is also bright enough for that depth."""
+        bits = self.fitting_bits(stated)
         if self.unused_bits(bits) >= too_many_unused:
             raise PartError(
                 Cause.IMPLAUSIBLE_SCAN,
@@ -58,7 +59,7 @@ class Usage:
             )
         return bits
 
-    def fitting(self, stated: int | None) -> int:
+    def fitting_bits(self, stated: int | None) -> int:
         """The depth that was stated or that the file proves, if all of its values fit."""
         bits = stated or (16 if self.is_full_range else None)
         if bits is None:
@@ -89,24 +90,24 @@ def _least_depth(value: int) -> int:
     return next(depth for depth in _CAMERA_DEPTHS if value < 2**depth)
 
 
-def shared_depth(usages: Sequence[Usage], stated: int | None) -> int | None:
+def shared_depth(files: Sequence[RangeUsed], stated: int | None) -> int | None:
     """One file that uses the whole range speaks for the dimmer ones beside it. A few black ones prove nothing."""
-    if not usages:
+    if not files:
         return stated
-    brightest = max(usages, key=lambda usage: usage.peak)
-    bits = brightest.fitting(stated)
-    for usage in usages:
-        usage.fitting(bits)
+    brightest = max(files, key=lambda file: file.peak)
+    bits = brightest.fitting_bits(stated)
+    for file in files:
+        file.fitting_bits(bits)
     if brightest.unused_bits(bits) >= DIM_BITS:
         raise FlawlineError(
             f"every 16-bit file is too dark for {bits} bits. The brightest, {brightest.path}, "
             f"has values up to {brightest.peak}: raise the exposure, or {brightest.advice}"
         )
-    dark = [usage for usage in usages if usage.unused_bits(bits) >= UNUSABLE_BITS]
-    if len(dark) > max(1, _STRAY_SHARE * len(usages)):
-        least_dark = max(dark, key=lambda usage: usage.peak)
+    dark = [file for file in files if file.unused_bits(bits) >= UNUSABLE_BITS]
+    if len(dark) > max(1, _STRAY_SHARE * len(files)):
+        least_dark = max(dark, key=lambda file: file.peak)
         raise FlawlineError(
-            f"{len(dark)} of {len(usages)} 16-bit files are black, or have fewer than the others' {bits} bits. "
+            f"{len(dark)} of {len(files)} 16-bit files are black, or have fewer than the others' {bits} bits. "
             f"{least_dark.path} has values up to {least_dark.peak}, and {brightest.path} up to {brightest.peak}: "
             "remove the black ones, and save all with the same --bits"
         )

@@ -1,3 +1,7 @@
+import os
+import zlib
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -54,6 +58,33 @@ def test_16_bit_colour_is_never_cut_to_its_high_byte_in_silence(tmp_path, suffix
 def test_a_pgm_that_names_its_white_level_needs_no_option(tmp_path):
     (path := tmp_path / "a.pgm").write_bytes(b"P5 31 40 4095\n" + np.rint(GREY / 255 * 4095).astype(">u2").tobytes())
     assert np.array_equal(read_scan(path), GREY)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [b"P5\n# white 255\n31 40\r#\r65535\n", b"P5\t31  40\n\n#" + b"9 " * 9000 + b"\n65535 "],
+    ids=["comments", "long comment"],
+)
+def test_a_comment_in_a_pgm_is_not_taken_for_its_white_level(tmp_path, header):
+    (path := tmp_path / "a.pgm").write_bytes(header + (GREY.astype(np.uint16) << 4).astype(">u2").tobytes())
+    assert np.array_equal(read_scan(path, 12), GREY)
+
+
+def test_a_pngs_depth_is_found_behind_another_chunk(tmp_path):
+    png = cv2.imencode(".png", np.dstack([GREY.astype(np.uint16) * 16] * 3))[1].tobytes()
+    chunk = (3).to_bytes(4) + b"tEXta\0b" + zlib.crc32(b"tEXta\0b").to_bytes(4)
+    (path := tmp_path / "a.png").write_bytes(png[:8] + chunk + png[8:])
+    with pytest.raises(PartError, match="12 bits in 16 with colour"):
+        read_scan(path, 12)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".pgm"])
+def test_a_16_bit_file_can_come_through_a_pipe(suffix):
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(cv2.imencode(suffix, GREY.astype(np.uint16) << 4)[1])
+        assert np.array_equal(read_scan(Path(f"/dev/fd/{reading}"), 12), GREY)
 
 
 def test_a_file_is_read_the_way_up_that_viewers_show_it(tmp_path):
