@@ -1,7 +1,8 @@
 """Between the vocabulary and the protobuf messages, in both directions."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from enum import StrEnum
 
 import numpy as np
@@ -12,6 +13,7 @@ from flawline.mask import Mask
 from flawline.metadata import Extent, Geometry
 from flawline.result import Defect, ModelInfo, Result, Verdict
 from flawline.scan import PixelFormat, Strip
+from flawline.served import ServedInfo
 from flawline.v1 import inspection_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["InspectionService"].full_name
@@ -19,6 +21,8 @@ MAX_ID_LENGTH = 256
 MAX_OUTCOMES = 256
 _MAX_RUNS = 1_000_000
 """Runs add up to at most MAX_PIXELS, so this many take under 1.6 MB. The defects take under 1.5 MB."""
+_LENGTH_DELIMITED, _MORE_FOLLOWS = 2, 0x80
+"""In protobuf's encoding: the wire type of bytes and messages, and the flag on each byte of a number but its last."""
 
 _FORMATS = {member: pb.PixelFormat.Value(f"PIXEL_FORMAT_{member.name}") for member in PixelFormat}
 _VERDICTS = {member: pb.Verdict.Value(f"VERDICT_{member.name}") for member in Verdict}
@@ -42,20 +46,30 @@ class GatewayCause(StrEnum):
 def encode_request(header: pb.Strip, strip: Strip) -> bytes:
     """A request for any call that takes a strip: each has it as field 1, so several of these joined are a batch.
 
-    protobuf would copy the pixels three times, so their field is framed here. Fields may come in any order.
+    The pixels' field is framed here, so that they are copied once where protobuf would copy them three times. In ms
+    of CPU time on an AMD EPYC (Zen 2), with a scan of 1395×3335 px in the client's messages of 1 MiB:
+
+                              here    protobuf
+        Mono8 scan            1.8     3.3
+        RGB8 scan             4.4     7.2
+        strip of 128 rows     0.03    0.18
     """
     pixels = np.ascontiguousarray(strip.pixels, _dtype(strip.pixel_format))
     layout = pb.Strip(width=pixels.shape[1], pixel_format=_FORMATS[strip.pixel_format], first_line=strip.first_line)
-    fields = (
-        header.SerializeToString() + layout.SerializeToString() + _frame(pb.Strip.PIXELS_FIELD_NUMBER, pixels.nbytes)
-    )
-    return b"".join([_frame(1, len(fields) + pixels.nbytes), fields, pixels.data])
+    # Fields may come in any order, so two messages joined are one.
+    other_fields = header.SerializeToString() + layout.SerializeToString()
+    before_pixels = other_fields + _field_prefix(pb.Strip.PIXELS_FIELD_NUMBER, pixels.nbytes)
+    before_strip = _field_prefix(pb.InspectStreamRequest.STRIP_FIELD_NUMBER, len(before_pixels) + pixels.nbytes)
+    return b"".join([before_strip, before_pixels, pixels.data])
 
 
-def _frame(field: int, size: int) -> bytes:
-    """What goes before `size` bytes: the field's tag, and the size in groups of seven bits."""
-    groups = [size >> shift & 0x7F | 0x80 for shift in range(0, size.bit_length() or 1, 7)]
-    return bytes([field << 3 | 2, *groups[:-1], groups[-1] & 0x7F])
+def _field_prefix(number: int, size: int) -> bytes:
+    """What goes before a field of `size` bytes: its tag, and then the size, seven bits at a time from the lowest."""
+    prefix = [number << 3 | _LENGTH_DELIMITED]
+    while size > 0x7F:
+        prefix.append(size & 0x7F | _MORE_FOLLOWS)
+        size >>= 7
+    return bytes([*prefix, size])
 
 
 def decode_strip(message: pb.Strip) -> Strip:
@@ -77,8 +91,9 @@ def decode_strip(message: pb.Strip) -> Strip:
             f"{len(data)} bytes are not whole lines of {stride} bytes ({width} px of {pixel_format}): "
             "check width, pixel_format and row_stride"
         )
-    shape = -(-len(data) // stride), width, channels
-    pixels = np.ndarray(shape, dtype, data, strides=(stride, channels * dtype.itemsize, 1))
+    # The last row may come without its padding.
+    rows = math.ceil(len(data) / stride)
+    pixels = np.ndarray((rows, width, channels), dtype, data, strides=(stride, channels * dtype.itemsize, 1))
     return Strip(message.first_line, pixel_format, pixels[:, :, 0] if channels == 1 else pixels)
 
 
@@ -148,24 +163,46 @@ def decode_result(message: pb.Result) -> Result:
     )
 
 
-def _decode_defect(d: pb.Defect) -> Defect:
-    width_mm, height_mm, area_mm2 = (d.width_mm, d.height_mm, d.area_mm2) if d.HasField("area_mm2") else [None] * 3
-    kind, confidence = d.kind or None, d.confidence if d.HasField("confidence") else None
-    return Defect(d.x, d.y, d.width, d.height, d.area_px, d.peak_score, width_mm, height_mm, area_mm2, kind, confidence)
+def _decode_defect(message: pb.Defect) -> Defect:
+    has_scale = message.HasField("area_mm2")
+    return Defect(
+        x=message.x,
+        y=message.y,
+        width=message.width,
+        height=message.height,
+        area_px=message.area_px,
+        peak_score=message.peak_score,
+        width_mm=message.width_mm if has_scale else None,
+        height_mm=message.height_mm if has_scale else None,
+        area_mm2=message.area_mm2 if has_scale else None,
+        kind=message.kind or None,
+        confidence=message.confidence if message.HasField("confidence") else None,
+    )
 
 
 def encode_classifications(info: ClassifierInfo, found: Sequence[Classification]) -> pb.ClassifyResponse:
     response = pb.ClassifyResponse(model=info.name, model_sha256=info.sha256, labels=info.labels)
-    for c in found:
-        response.results.add(label=c.label, confidence=c.confidence, confidences=c.confidences.values(), error=c.error)
+    for answer in found:
+        response.results.add(
+            label=answer.label,
+            confidence=answer.confidence,
+            confidences=answer.confidences.values(),
+            error=answer.error,
+        )
     return response
 
 
 def decode_classifications(response: pb.ClassifyResponse) -> list[Classification]:
     labels = list(response.labels)
     return [
-        Classification(c.label, c.confidence, dict(zip(labels, c.confidences, strict=False)), c.error or None)
-        for c in response.results
+        Classification(
+            label=answer.label,
+            confidence=answer.confidence,
+            # An error has none.
+            confidences=dict(zip(labels, answer.confidences, strict=False)),
+            error=answer.error or None,
+        )
+        for answer in response.results
     ]
 
 
@@ -173,30 +210,32 @@ def encode_classifier(info: ClassifierInfo) -> pb.Classifier:
     return pb.Classifier(**asdict(info))
 
 
-def decode_classifier(c: pb.Classifier) -> ClassifierInfo:
-    facts = c.name, c.sha256, c.backend, c.device, c.precision, c.architecture
-    return ClassifierInfo(*facts, tuple(c.labels), c.min_confidence, c.bits or None)
+def decode_classifier(message: pb.Classifier) -> ClassifierInfo:
+    return ClassifierInfo(
+        **_served_fields(message),
+        labels=tuple(message.labels),
+        min_confidence=message.min_confidence,
+        bits=message.bits or None,
+    )
 
 
 def encode_model(info: ModelInfo) -> pb.Model:
-    fields = asdict(info)
-    geometry = fields.pop("geometry")
+    model = asdict(info)
+    geometry = model.pop("geometry")
     del geometry["ignored"]
-    return pb.Model(**fields, **geometry)
+    return pb.Model(**model, **geometry)
 
 
-def decode_model(m: pb.Model) -> ModelInfo:
-    width, lines = (Extent(extent.min, extent.typical, extent.max) for extent in (m.width, m.lines))
-    geometry = Geometry(width, lines, m.full_turn, m.px_per_mm or None)
+def decode_model(message: pb.Model) -> ModelInfo:
+    width, lines = (Extent(extent.min, extent.typical, extent.max) for extent in (message.width, message.lines))
     return ModelInfo(
-        m.name,
-        m.sha256,
-        m.backend,
-        m.device,
-        m.precision,
-        m.architecture,
-        m.threshold,
-        geometry,
-        m.bits or None,
-        m.demo,
+        **_served_fields(message),
+        threshold=message.threshold,
+        geometry=Geometry(width, lines, message.full_turn, message.px_per_mm or None),
+        bits=message.bits or None,
+        demo=message.demo,
     )
+
+
+def _served_fields(message: pb.Model | pb.Classifier) -> dict[str, str]:
+    return {field.name: getattr(message, field.name) for field in fields(ServedInfo)}

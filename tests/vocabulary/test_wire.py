@@ -49,6 +49,14 @@ def test_padded_lines_of_every_format_decode_to_their_pixels(pixel_format, lines
     assert strip.grey().shape == (lines, width)
 
 
+@pytest.mark.parametrize("width", [1, 127, 128, 2**14 - 1, 2**14, 2**21])
+def test_a_request_is_the_message_that_protobuf_would_make(width):
+    request = wire.encode_request(pb.Strip(part_id="p"), Strip(7, PixelFormat.MONO8, np.ones((1, width), np.uint8)))
+    expected = pb.Strip(part_id="p", first_line=7, width=width, pixel_format="PIXEL_FORMAT_MONO8", pixels=b"\1" * width)
+    assert pb.InspectRequest.FromString(request).scan == expected
+    assert list(pb.ClassifyRequest.FromString(2 * request).patches) == [expected, expected]
+
+
 sizes = st.integers(0, 12) | st.integers(0, 2**32 - 1)
 
 
