@@ -84,7 +84,10 @@ def _open_classifier(
 
 
 def _patch(reading: Future[Pixels]) -> Pixels | PartError:
-    """Fitted at once, so that a batch of large files takes no more memory than one of small ones."""
+    """Fitted at once, so that large files take no more room than small ones, in memory or on the way to a server.
+
+    The classifier fits whatever it is given, which leaves a fitted patch as it is.
+    """
     from flawline.patches import fit_patch
 
     try:
