@@ -1,20 +1,21 @@
 """What a model file says about itself. docs/model-file.md describes the format."""
 
+import datetime
 import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
-import msgspec
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from flawline.errors import Cause, FlawlineError, ModelError, PartError
+from flawline.contract import ClassifierContract, SegmenterContract
+from flawline.errors import Cause, FlawlineError, PartError
 from flawline.mask import Bools
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MIN_SIDE_PX = 80
 """The graph's padding must stay smaller than the scan."""
 SIZE_MARGIN = 1.015
@@ -168,7 +169,7 @@ class Capture:
 
 @dataclass(frozen=True)
 class KnownAnswer:
-    """Two square grey patches that make up a defective scan, and what the trained network found in it."""
+    """Two square patches that make up a defective scan, and what the trained network found in it."""
 
     good_patch: bytes
     defective_patch: bytes
@@ -177,32 +178,26 @@ class KnownAnswer:
     mask_runs: tuple[int, ...]
 
 
-class Described:
-    """What any model file's metadata can do."""
+@dataclass(frozen=True)
+class Origin:
+    """Where a model came from, as far as that is known. It changes no result."""
 
-    def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        try:
-            version = msgspec.json.decode(text, type=_Versioned).format_version
-            if version != FORMAT_VERSION:
-                raise ModelError(
-                    f"it has format version {version}, but this release reads version {FORMAT_VERSION}: "
-                    "upgrade Flawline"
-                )
-            return msgspec.json.decode(text, type=cls)
-        except msgspec.DecodeError as error:
-            raise ModelError(f"its metadata is damaged: {error}") from error
+    parent_sha256: str | None = None
+    """Of the file that it was made from."""
+    created: datetime.datetime | None = None
+    author: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    """Such as how it was trained, and from which pretrained weights."""
 
 
 @dataclass(frozen=True)
-class Metadata(Described):
+class Metadata:
     """A segmenter's."""
 
     name: str
     architecture: str
+    """For people and for further training. An engine goes by `contract` alone."""
+    contract: SegmenterContract
     geometry: Geometry
     calibration: Calibration
     exposure: Exposure
@@ -216,14 +211,17 @@ class Metadata(Described):
     classifier: bytes | None = field(default=None, repr=False)
     """The whole file of the classifier that names its defects."""
     capture: Capture | None = None
-    """None in a file of release 0.1.0, for which the engine derives what it can."""
-    format_version: int = FORMAT_VERSION
+    """None in a model of release 0.1.0, for which the engine derives what it can."""
+    rules: str | None = None
+    """The text of a rules file. This release applies none, and so refuses to inspect with such a model."""
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(frozen=True)
-class ClassifierMetadata(Described):
+class ClassifierMetadata:
     name: str
     architecture: str
+    contract: ClassifierContract
     labels: tuple[str, ...]
     min_confidence: Annotated[float, Meta(ge=0, lt=1)]
     """Under this, a patch is unknown."""
@@ -233,9 +231,4 @@ class ClassifierMetadata(Described):
     bits: Bits
     trained_on: tuple[str, ...]
     """Fingerprints of the images that it, or a generator of its images, learnt from."""
-    format_version: int = FORMAT_VERSION
-
-
-@dataclass(frozen=True)
-class _Versioned:
-    format_version: int
+    origin: Origin = field(default_factory=Origin)

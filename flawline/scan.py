@@ -60,6 +60,12 @@ class Strip:
             return to_8_bits(self.pixels, self.pixel_format.bits)
         return to_grey(self.pixels, bgr=self.pixel_format is PixelFormat.BGR8)
 
+    def rgb(self) -> Pixels:
+        if self.pixel_format.channels == 1:
+            message = f"the scan is {self.pixel_format}, but the model needs colour: send RGB8 or BGR8"
+            raise PartError(Cause.MALFORMED_SCAN, message)
+        return self.pixels[:, :, ::-1] if self.pixel_format is PixelFormat.BGR8 else self.pixels
+
 
 def format_of(pixels: object, *, bgr: bool = False, bits: int | None = None) -> PixelFormat:
     """Refuses any other array than a scan or a strip. Converting it would be a guess."""
@@ -109,3 +115,7 @@ def to_rgb(pixels: Pixels) -> Pixels:
     """A fresh (lines, width, 3) array with the same luminance."""
     pixels = _without_lone_channel(pixels)
     return np.stack([pixels] * 3, axis=2) if pixels.ndim == 2 else pixels.copy()
+
+
+def with_channels(pixels: Pixels, channels: int) -> Pixels:
+    return to_grey(pixels) if channels == 1 else to_rgb(pixels)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from flawline_bench.variants import write_random_paper
 from flawline_client import Client
 from flawline_engine.backends import Backend
 from flawline_engine.inspection.inspector import Inspector
@@ -14,6 +13,7 @@ from flawline_engine.inspection.second_stage import cut_windows
 from flawline_engine.model import Model
 from flawline_launcher.processes import FLAWLINE, running_server
 from flawline_synth.parts import Split, make_part
+from models import SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,8 +41,8 @@ def demo():
 
 
 @pytest.fixture(scope="session")
-def paper(tmp_path_factory):
-    return Model.load(write_random_paper(tmp_path_factory.mktemp("models") / "paper.onnx"))
+def paper():
+    return Model.load(SAMPLES / "paper-1.onnx")
 
 
 @pytest.fixture(scope="session")
@@ -129,3 +129,15 @@ def outside_folder():
         return Path(os.environ[variable])
 
     return find
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    pytest.importorskip("cuda.bindings", reason="the `rtx` extra is not installed")
+    from doubles.gpu import Gpu
+    from flawline_engine.backends.tensorrt import cuda, library
+
+    gpu = Gpu()
+    monkeypatch.setattr(cuda, "runtime", gpu.runtime)
+    monkeypatch.setattr(library, "load", lambda: gpu.tensorrt)
+    return gpu

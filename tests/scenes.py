@@ -5,6 +5,8 @@ import time
 import cv2
 import numpy as np
 
+from flawline.scan import Strip, format_of
+
 _noise = np.random.default_rng(5)
 
 
@@ -19,6 +21,13 @@ def with_blot(scan, y, x, length=30, wraps=True, contrast=0.6):
 def fresh(scan):
     """The same surface in a new capture, which never has an earlier one's rows."""
     return scan ^ _noise.integers(0, 2, scan.shape, np.uint8)
+
+
+def as_strips(blocks):
+    first_row = 0
+    for block in blocks:
+        yield Strip(first_row, format_of(block), block)
+        first_row += len(block)
 
 
 def strips_of(scan, height):

@@ -22,7 +22,8 @@ from flawline_engine.capture.recent import RecentRows, Sender
 from flawline_engine.model import DEMO, Model
 from flawline_synth.capture_faults import FAULTS, dimmed, noisy
 from flawline_synth.parts import Split, make_part
-from flawline_training.data.dataset import geometry_of, good_scans
+from flawline_training.data.dataset import good_scans
+from flawline_training.segmenters.material import geometry_of
 from flawline_training.segmenters.options import SegmenterOptions
 from flawline_training.segmenters.outliers import usable_for_training
 

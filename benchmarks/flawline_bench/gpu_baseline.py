@@ -16,7 +16,7 @@ def time_pytorch(grey: Pixels) -> float | None:
         return None
     if not torch.cuda.is_available():
         return None
-    from flawline_training.segmenters.networks import Paper
+    from flawline_training.segmenters.paper.network import Paper
 
     torch.backends.cudnn.benchmark = True
     network = Paper().eval().half()

@@ -10,10 +10,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from flawline.metadata import Extent, Geometry
 from flawline.scan import Pixels
 from flawline_engine.graph.builder import GraphBuilder, floats, ints
-from flawline_engine.graph.segmenter import PIXELS, THRESHOLD, Processing, assemble, specialise
+from flawline_engine.graph.specialise import specialise
+from flawline_engine.graph.tensors import PIXELS, THRESHOLD
+from flawline_training.segmenters.paper.graph import assemble, contract_of
 
+BLUR_PX = 2
 _RUNS = 7
 
 
@@ -44,7 +48,8 @@ def time_reference(grey: Pixels) -> float | None:
         import onnxruntime
     except ModuleNotFoundError:
         return None
-    graph = specialise(assemble(reference_network(), Processing(lean=False, sigma_px=2, full_turn=False)))
+    geometry = Geometry(Extent.around([grey.shape[1]]), Extent.around([len(grey)]))
+    graph = specialise(assemble(reference_network(), geometry, BLUR_PX), contract_of(BLUR_PX))
     session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
     inputs = {PIXELS: np.ascontiguousarray(grey[:, :, None]), THRESHOLD: floats([0.5])}
     times_ms = []

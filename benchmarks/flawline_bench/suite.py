@@ -32,7 +32,7 @@ from flawline_client import Client
 from flawline_client.connection import Connection
 from flawline_engine.allocator import keep_freed_memory
 from flawline_engine.backends import Backend
-from flawline_engine.inspection.segmenter import whole_scan_graph
+from flawline_engine.graph.specialise import specialise
 from flawline_engine.model import DEMO, Model
 from flawline_launcher.processes import running_server
 from flawline_launcher.sending import Timed, send_at_camera_pace, send_whole
@@ -174,7 +174,7 @@ def _many_lines(connect: Callable[[], Client], scans: list[Pixels], parts: int, 
 
 
 def _time_triton(command: str, model: Model, scans: list[Pixels], parts: int, folder: Path) -> float:
-    (folder / "graph.onnx").write_bytes(whole_scan_graph(model).SerializeToString())
+    (folder / "graph.onnx").write_bytes(specialise(model.proto, model.metadata.contract).SerializeToString())
     np.save(folder / "scans.npy", np.stack(scans))
     arguments = [str(folder), str(model.metadata.calibration.threshold), str(parts)]
     done = subprocess.run([*shlex.split(command), *arguments], capture_output=True, text=True, check=False)

@@ -38,19 +38,21 @@ def build(
 ) -> None:
     """Build and self-test a model's engines, and fill TensorRT's cache so that `serve` starts at once."""
     from flawline.atomic import write_atomically
-    from flawline_engine.graph.classifier import specialise_classifier
     from flawline_engine.graph.precision import to_fp16
+    from flawline_engine.graph.specialise import specialise, specialise_classifier
     from flawline_engine.inspection.classifier import Classifier
     from flawline_engine.inspection.inspector import Inspector
-    from flawline_engine.inspection.segmenter import whole_scan_graph
     from flawline_engine.model import Model, load_either
 
     loaded = load_either(model)
     if fp16_onnx:
         if fp16_onnx.exists() and fp16_onnx.read_bytes() == loaded.data:
             raise FlawlineError(f"{fp16_onnx} is the model itself: choose another name for the FP16 graph")
-        graph = whole_scan_graph(loaded) if isinstance(loaded, Model) else specialise_classifier(loaded.proto)
-        write_atomically(fp16_onnx, to_fp16(graph).SerializeToString())
+        if isinstance(loaded, Model):
+            graph = specialise(loaded.proto, loaded.metadata.contract)
+        else:
+            graph = specialise_classifier(loaded.proto, loaded.metadata.contract)
+        write_atomically(fp16_onnx, to_fp16(graph, loaded.metadata.contract).SerializeToString())
         print(f"Wrote {fp16_onnx}")
         return
     with Inspector.open(loaded, backend) if isinstance(loaded, Model) else Classifier.open(loaded, backend) as built:

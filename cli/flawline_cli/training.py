@@ -61,9 +61,9 @@ def preview(
 ) -> None:
     """Draw a sheet of the simulated defects that `train` would learn from."""
     from flawline.images import write_image
-    from flawline_training.data.dataset import geometry_of, good_scans, labelled_defects
+    from flawline_training.data.dataset import good_scans, labelled_defects
     from flawline_training.segmenters.lean.preview import preview_sheet
-    from flawline_training.segmenters.material import Material
+    from flawline_training.segmenters.material import Material, geometry_of
 
     if out.suffix.lower() != ".png":
         raise FlawlineError(f"--out must end in .png, got {out}")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+import msgspec
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
@@ -15,15 +16,15 @@ from onnx import helper, numpy_helper
 
 from flawline.atomic import write_atomically
 from flawline.errors import ModelError
-from flawline.metadata import ClassifierMetadata, Described, Metadata
+from flawline.metadata import FORMAT_VERSION, ClassifierMetadata, Metadata
+from flawline_engine import format_1
 from flawline_engine.graph.builder import floats
-from flawline_engine.graph.classifier import CONFIDENCES
-from flawline_engine.graph.segmenter import NETWORK, OUTPUTS, PIXELS, THRESHOLD
+from flawline_engine.graph.tensors import CONFIDENCES, OUTPUTS, PIXELS, THRESHOLD
 
 DEMO = "demo"
 MAX_FILE_BYTES = 256 * 2**20
 _SEGMENTER, _CLASSIFIER, _CHECKSUM = "flawline", "flawline_classifier", "flawline_checksum"
-M = TypeVar("M", bound=Described)
+M = TypeVar("M", Metadata, ClassifierMetadata)
 T = TypeVar("T")
 
 
@@ -34,7 +35,9 @@ class _File(Generic[M]):
     sha256: str
     metadata: M
     proto: onnx.ModelProto = field(repr=False)
+    """In today's format, as `metadata` is."""
     data: bytes = field(repr=False)
+    """The file as it was stored."""
 
     def save(self, path: Path) -> None:
         write_atomically(path, self.data)
@@ -116,23 +119,39 @@ def _parse(name: str, data: bytes) -> Model | ClassifierModel:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise ModelError("it is not a whole ONNX file") from error
-    properties, sha256 = {entry.key: entry.value for entry in proto.metadata_props}, hashlib.sha256(data).hexdigest()
-    model: Model | ClassifierModel
-    if text := properties.get(_SEGMENTER):
-        model, names = Model(name, sha256, Metadata.from_json(text), proto, data), [PIXELS, THRESHOLD, *OUTPUTS]
-    elif text := properties.get(_CLASSIFIER):
-        model = ClassifierModel(name, sha256, ClassifierMetadata.from_json(text), proto, data)
-        names = [PIXELS, CONFIDENCES]
-    else:
+    properties = {entry.key: entry.value for entry in proto.metadata_props}
+    if not (text := properties.get(_SEGMENTER) or properties.get(_CLASSIFIER)):
         raise ModelError("it has no Flawline metadata: use a file that `flawline train` or `train-classifier` wrote")
-    if properties.get(_CHECKSUM) != _checksum(proto.graph, text):
-        raise ModelError("it was damaged or edited after it was written: its checksum is wrong")
-    _check_graph(proto.graph, names, branches=int(isinstance(model, Model)))
+    is_segmenter, sha256 = _SEGMENTER in properties, hashlib.sha256(data).hexdigest()
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, Any])
+        version = _version(fields)
+        if properties.get(_CHECKSUM) != _checksum(proto.graph, text):
+            raise ModelError("it was damaged or edited after it was written: its checksum is wrong")
+        if version == 1:
+            proto, fields = (format_1.upgrade_segmenter if is_segmenter else format_1.upgrade_classifier)(proto, fields)
+        model: Model | ClassifierModel
+        if is_segmenter:
+            model = Model(name, sha256, msgspec.convert(fields, Metadata), proto, data)
+        else:
+            model = ClassifierModel(name, sha256, msgspec.convert(fields, ClassifierMetadata), proto, data)
+    except msgspec.DecodeError as error:
+        raise ModelError(f"its metadata is damaged: {error}") from error
+    _check_graph(model)
     return model
 
 
-def _sealed(proto: onnx.ModelProto, key: str, metadata: Described) -> bytes:
-    text = metadata.to_json()
+def _version(fields: dict[str, Any]) -> int:
+    version = msgspec.convert(fields.get("format_version"), int)
+    if not 1 <= version <= FORMAT_VERSION:
+        raise ModelError(
+            f"it has format version {version}, but this release reads up to {FORMAT_VERSION}: upgrade Flawline"
+        )
+    return version
+
+
+def _sealed(proto: onnx.ModelProto, key: str, metadata: Metadata | ClassifierMetadata) -> bytes:
+    text = msgspec.json.encode({"format_version": FORMAT_VERSION, **vars(metadata)}).decode()
     helper.set_model_props(proto, {key: text, _CHECKSUM: _checksum(proto.graph, text)})
     return bytes(proto.SerializeToString())
 
@@ -152,14 +171,23 @@ def _checksum(graph: onnx.GraphProto, metadata_json: str) -> str:
     return digest.hexdigest()
 
 
-def _check_graph(graph: onnx.GraphProto, names: list[str], branches: int) -> None:
-    found = [value.name for value in (*graph.input, *graph.output)]
-    if found != names or [node.op_type for node in graph.node].count("If") != branches:
+def _check_graph(model: Model | ClassifierModel) -> None:
+    graph, contract = model.proto.graph, model.metadata.contract
+    networks = tuple(network.prefix for network in contract.networks)
+    if isinstance(model, Model):
+        names, branches = [PIXELS, THRESHOLD, *OUTPUTS], int(contract.channels == 1)
+    else:
+        names, branches = [PIXELS, CONFIDENCES], 0
+    if (
+        [value.name for value in (*graph.input, *graph.output)] != names
+        or [node.op_type for node in graph.node].count("If") != branches
+        or not all(any(node.output[0].startswith(prefix) for node in graph.node) for prefix in networks)
+    ):
         raise ModelError("its graph is not the one that its metadata describes")
     for tensor in _tensors(graph):
         if tensor.external_data or tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ModelError(f"its tensor {tensor.name!r} points to another file")
-        if tensor.name.startswith(NETWORK) and not np.isfinite(numpy_helper.to_array(tensor)).all():
+        if tensor.name.startswith(networks) and not np.isfinite(numpy_helper.to_array(tensor)).all():
             raise ModelError(f"its weights {tensor.name!r} are not finite")
 
 

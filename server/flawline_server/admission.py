@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from flawline.errors import Cause, PartError
 
@@ -13,13 +14,13 @@ SLOW_S = 2.0
 """In a full server, a sender that is slower than this gives its place to a newcomer."""
 
 
-@dataclass(frozen=True)
-class Tenant:
+class Tenant(Protocol):
     """What holds a place while it waits for its client."""
 
-    slowness_s: Callable[[], float]
-    evict: Callable[[PartError], None]
-    """Its place is already gone when this is called."""
+    def slowness_s(self) -> float: ...
+
+    def interrupt(self, error: PartError) -> None:
+        """Its place is already gone when this is called."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class _Place:
 class Admission:
     """Used from the event loop alone."""
 
-    def __init__(self, what: str = "parts") -> None:
+    def __init__(self, what: str) -> None:
         self._what = what
         self._places: set[_Place] = set()
         self._held: Counter[str] = Counter()
@@ -64,7 +65,7 @@ class Admission:
             return False
         message = f"the server is full of {self._what}, and this one was the slowest to arrive, so it lost its place"
         self._free(place)
-        place.tenant.evict(PartError(Cause.OVERLOADED, message))
+        place.tenant.interrupt(PartError(Cause.OVERLOADED, message))
         return True
 
     def _free(self, place: _Place) -> None:

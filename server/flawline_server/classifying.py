@@ -2,9 +2,9 @@
 
 import asyncio
 import functools
-import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 
 from flawline import wire
 from flawline.classification import MAX_BATCH, Classification
@@ -13,48 +13,39 @@ from flawline.result import Result
 from flawline.scan import Pixels
 from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.inspection.classifier import Classifier
-from flawline_engine.inspection.second_stage import name_defects
+from flawline_engine.inspection.second_stage import Judged, name_defects
 from flawline_server.admission import Admission
+from flawline_server.jobs import Job
 from flawline_server.metrics import Metrics
-from flawline_server.scheduler import Workers
+from flawline_server.scheduler import Scheduler
 
 _PATIENCE, _LATEST = 0.1, 0.5
 """A rejected part waits for its names for this share of its deadline, and never beyond that share."""
 _CHUNK = 32
-_log = logging.getLogger(__name__)
 
 
-def awaits_names(result: Result) -> bool:
-    return bool(result.defects and result.defects[0].kind)
-
-
-class Naming:
+class Classifying:
     """Used from the event loop."""
 
-    def __init__(self, inspecting: Workers, metrics: Metrics) -> None:
+    def __init__(self, inspecting: Scheduler, metrics: Metrics) -> None:
         self._inspecting, self._metrics = inspecting, metrics
-        self.workers, self._admission = Workers(1), Admission("batches")
+        self._scheduler, self._admission = Scheduler(workers=1), Admission("batches")
 
-    async def second_stage(
-        self,
-        classifier: Classifier | None,
-        result: Result,
-        cut: Callable[[], Sequence[Pixels]],
-        deadline_ms: float,
-        elapsed_ms: float = 0,
-    ) -> Result:
-        """With its defects named if that can be done in time, and otherwise as it came."""
-        patience_ms = min(_PATIENCE * deadline_ms, _LATEST * deadline_ms - elapsed_ms)
+    async def name(self, classifier: Classifier | None, judged: Judged, job: Job) -> Result:
+        """The result with its defects named if that can be done in time, and otherwise as it came."""
+        result = judged.result
+        patience_ms = min(_PATIENCE * job.deadline_ms, _LATEST * job.deadline_ms - job.elapsed_ms())
         if classifier and patience_ms > 0:
-            job = self.workers.submit("", 0, lambda: name_defects(classifier, result, cut()))
-            try:
-                return await asyncio.wait_for(job, patience_ms / 1000)
-            except TimeoutError:
-                pass
-            except Exception as error:
-                _log.warning("Part %r: its defects could not be named: %s", result.part_id, error)
-        self._metrics.unnamed.labels(result.model).inc()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience_ms / 1000):
+                    result = await self._scheduler.submit("", 0, functools.partial(name_defects, classifier, judged))
+        if result is judged.result:
+            self._metrics.unnamed.labels(result.model).inc()
         return result
+
+    def close(self, patience_s: float) -> bool:
+        """Whether its thread has ended."""
+        return self._scheduler.close(patience_s)
 
     async def classify(self, classifier: Classifier, request: pb.ClassifyRequest, peer: str) -> list[Classification]:
         if len(request.patches) > MAX_BATCH:
@@ -66,7 +57,7 @@ class Naming:
                 if self._inspecting.longest_job_s():
                     await self._inspecting.submit(peer, math.inf, lambda: None)
                 work = functools.partial(_classify, classifier, request.patches[first : first + _CHUNK])
-                found += await self.workers.submit(peer, 0, work)
+                found += await self._scheduler.submit(peer, 0, work)
         finally:
             leave()
         self._metrics.record_patches(classifier.info.name, found)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import threading
-import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -90,7 +89,7 @@ class Models:
             _close_when_unused(inspector, inspector.segmenter.close)
             if inspector.classifier:
                 _close_when_unused(inspector.classifier, inspector.classifier.runner.close)
-            inspector.segmenter.prepare_for_strips()
+            inspector.prepare_for_strips()
         if not model.metadata.capture:
             _log.warning(
                 "%s has no limits for focus, contrast and texture, so only gross faults of the camera are noticed: "
@@ -99,13 +98,11 @@ class Models:
             )
         if settings.known_scans:
             check_known_scans(inspector, settings.known_scans)
-        started = time.perf_counter()
-        inspector.segmenter.self_test()
-        if (warm_ms := 1000 * (time.perf_counter() - started)) > settings.deadline_ms:
+        if inspector.self_test_ms > settings.deadline_ms:
             _log.warning(
                 "%s takes %.0f ms a scan here, so its parts will miss the deadline of %d ms and be errors: "
                 "raise --deadline-ms",
-                *(model.name, warm_ms, settings.deadline_ms),
+                *(model.name, inspector.self_test_ms, settings.deadline_ms),
             )
         return inspector
 

@@ -1,221 +1,181 @@
-"""One part on its way through the server, from its first strip to its one answer."""
+"""The one way through the server, for a part or a web's section and by whatever call it came."""
 
 import asyncio
 import functools
 import logging
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from flawline import wire
 from flawline.errors import Cause, EngineError, PartError
 from flawline.result import Result
 from flawline.scan import Pixels
 from flawline.v1 import inspection_pb2 as pb
-from flawline_engine.capture.recent import Sender
-from flawline_engine.inspection.assembly import Assembly
-from flawline_engine.inspection.inspector import Inspection, Inspector
-from flawline_engine.inspection.second_stage import cut_windows
-from flawline_server.admission import Admission, Tenant
-from flawline_server.classifying import Naming, awaits_names
-from flawline_server.journal.recorder import Attempt, Recorder
-from flawline_server.metrics import TOTAL, Metrics
+from flawline_engine.capture.recent import RecentRows
+from flawline_engine.inspection.second_stage import Judged
+from flawline_server.admission import Admission
+from flawline_server.classifying import Classifying
+from flawline_server.jobs import Admitted, Inspection, Job, Part, Web
+from flawline_server.journal.recorder import Recorder
+from flawline_server.metrics import Metrics
 from flawline_server.models import Models
-from flawline_server.recent_parts import RecentParts
-from flawline_server.scheduler import Workers
+from flawline_server.scheduler import Scheduler
 from flawline_server.settings import Settings
 from flawline_server.supervision import Supervisor
 
-_BURST_S = 0.012
-"""A scan that arrives faster than this is inspected in one piece, which is less work than tiles are."""
+MAX_REMEMBERED_LINES = 64
+"""The lines whose recent rows are kept are those that have sent last. Each takes up to 10 MB."""
+HUNG_S = 5
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Station:
-    """What all parts share."""
+class Answer:
+    result: pb.Result
+    rows: int
+    """How many the result covers."""
 
-    settings: Settings
-    models: Models
-    workers: Workers
-    naming: Naming
-    supervisor: Supervisor
-    metrics: Metrics
-    recorder: Recorder
-    parts: Admission = field(default_factory=Admission)
-    webs: Admission = field(default_factory=lambda: Admission("webs"))
-    """A web may stand still for hours, so it must not take a part's place."""
-    recent: RecentParts = field(default_factory=RecentParts)
-    answering: set[asyncio.Task[None]] = field(default_factory=set)
-    """The parts that have arrived, and are not yet recorded."""
 
-    def admit(
-        self, room: Admission, first: pb.Strip, inspector: Inspector, peer: str, tenant: Tenant
-    ) -> Callable[[], None]:
-        for name, text in (("part id", first.part_id), ("line's name", first.line), ("ticket", first.ticket)):
+class Pipeline:
+    """Used from the event loop."""
+
+    def __init__(
+        self, settings: Settings, models: Models, metrics: Metrics, recorder: Recorder, on_broken: Callable[[], None]
+    ) -> None:
+        self.settings, self.models, self.recorder = settings, models, recorder
+        # One part already fills every core. On a GPU, a second overlaps its copies with the first one's work.
+        on_gpu = all(inspector.info.precision == "fp16" for inspector in models.serving.values())
+        self._scheduler = Scheduler(workers=2 if on_gpu else 1)
+        self.supervisor = Supervisor(self._scheduler, max(HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
+        self.classifying = Classifying(self._scheduler, metrics)
+        # A web may stand still for hours, so it must not take a part's place.
+        self._rooms: dict[type[Job], Admission] = {Part: Admission("parts"), Web: Admission("webs")}
+        # Parts that name no line count as one line, on whatever connection they come.
+        self._recent_rows = functools.lru_cache(MAX_REMEMBERED_LINES)(lambda line: RecentRows())
+        self._parts: dict[Part, asyncio.Task[None]] = {}
+        metrics.queue.set_function(lambda: sum(room.count for room in self._rooms.values()))
+
+    async def inspect(self, job: Job) -> Answer:
+        """A part, or the next section of a web. Whatever goes wrong, even a fault of ours, is its ERROR result."""
+        scan, rows, is_last = None, 0, True
+        try:
+            # 1. Admit. A web keeps its place from one section to the next.
+            job.admitted = job.admitted or await self._admit(job)
+
+            # 2. Feed it strips, and work on its tiles meanwhile.
+            await self._feed(job, job.admitted.inspection)
+            scan = job.admitted.inspection.scan
+
+            async with job.deadline():
+                # 3. Finish: the checks of the capture, the last tile and the verdict.
+                judged = await self._finish(job, job.admitted.inspection)
+                result = judged.result
+
+                # 4. Name the defects, if there is time.
+                if judged.needs_names:
+                    result = await self.classifying.name(job.admitted.inspector.classifier, judged, job)
+
+                # 5. Check health. No verdict leaves while an engine is suspected.
+                if not result.error:
+                    await self.supervisor.confirm()
+                message = wire.encode_result(result)
+            rows, is_last = judged.lines, job.admitted.inspection.is_over
+        except Exception as error:
+            result = Result.failed(job.id[: wire.MAX_ID_LENGTH], _as_part_error(error), job.info)
+            message = wire.encode_result(result)
+        if result.cause is Cause.ENGINE_FAILURE and job.admitted:
+            self.supervisor.suspect(job.admitted.inspector)
+        if is_last:
+            await job.end(result)
+
+        # 6. Record. The journal is written by a thread of its own.
+        job.stamp(message)
+        self._record(job, replace(result, timings_ms=dict(message.timings_ms)), scan)
+
+        # 7. Answer.
+        return Answer(message, rows)
+
+    def start(self, part: Part) -> asyncio.Future[pb.Result]:
+        """Inspect it in a task of its own, so that it is recorded even if nobody waits for the answer."""
+        answer: asyncio.Future[pb.Result] = asyncio.get_running_loop().create_future()
+        self._parts[part] = asyncio.create_task(self._run(part, answer))
+        return answer
+
+    async def close(self, patience_s: float) -> bool:
+        """End the parts in hand, and return whether every worker has stopped. No call may be open."""
+        for part in self._parts:
+            part.interrupt(PartError(Cause.INCOMPLETE_SCAN, "the server stopped before a strip with `last` came"))
+        if self._parts:
+            await asyncio.wait(self._parts.values(), timeout=patience_s)
+        return not self.supervisor.fault and self._scheduler.close(HUNG_S) and self.classifying.close(HUNG_S)
+
+    async def _run(self, part: Part, answer: asyncio.Future[pb.Result]) -> None:
+        try:
+            result = (await self.inspect(part)).result
+        finally:
+            del self._parts[part]
+        if not answer.cancelled():
+            answer.set_result(result)
+        if part.recent_rows:
+            # This takes half a millisecond, so the handler sends the answer first.
+            await asyncio.sleep(0)
+            part.recent_rows.file()
+
+    async def _admit(self, job: Job) -> Admitted:
+        inspector = self.models.find(job.model)
+        job.info, geometry = inspector.info, inspector.info.geometry
+        for name, text in (("part id", job.id), ("line's name", job.line), ("ticket", job.ticket)):
             if len(text) > wire.MAX_ID_LENGTH:
                 raise PartError(Cause.MALFORMED_SCAN, f"the {name} has over {wire.MAX_ID_LENGTH} characters")
         self.supervisor.check()
-        geometry = inspector.info.geometry
-        return room.admit(peer, geometry.lines.max * geometry.width.max, tenant)
+        # A colour scan is held in grey too.
+        pixel_bytes = 1 if inspector.segmenter.contract.channels == 1 else 4
+        most_bytes = pixel_bytes * geometry.lines.max * geometry.width.max
+        give_up_place = self._rooms[type(job)].admit(job.peer, most_bytes, job)
+        try:
+            if not job.is_replay and (job.id or job.line):
+                job.recent_rows = self._recent_rows(job.line)
+            return Admitted(inspector, await job.begin(inspector), give_up_place)
+        except BaseException:
+            give_up_place()
+            raise
 
-    def record(self, result: Result, line: str, scan: Pixels | None, attempt: Attempt | None = None) -> None:
-        self.recorder.add(result, line, scan, attempt)
+    async def _feed(self, job: Job, inspection: Inspection) -> None:
+        """Until the part's last strip has come, or the web has a section to judge."""
+        tiles: list[asyncio.Future[None]] = []
+        try:
+            while not inspection.is_complete:
+                if inspection.is_behind:
+                    await self._scheduler.submit(job.peer, job.rank, inspection.advance)
+                elif strip := await job.next_strip():
+                    inspection.add(strip)
+                else:
+                    inspection.end()
+                while len(tiles) < job.early_tiles():
+                    tiles.append(self._scheduler.submit(job.peer, job.rank, inspection.advance))
+        finally:
+            # Those that have not begun are less work as part of the last tile.
+            for tile in tiles:
+                tile.cancel()
+
+    async def _finish(self, job: Job, inspection: Inspection) -> Judged:
+        def finish() -> Judged:
+            job.queued_ms = job.elapsed_ms()
+            return inspection.finish()
+
+        return await self._scheduler.submit(job.peer, job.rank, finish)
+
+    def _record(self, job: Job, result: Result, scan: Pixels | None) -> None:
+        try:
+            self.recorder.add(result, job.line, scan, job.attempt)
+        except Exception:
+            _log.exception("Part %r could not be recorded", result.part_id)
         # Under overload, a message for each refusal would add to the load.
         if result.error and result.cause is not Cause.OVERLOADED:
             _log.warning("Part %r: %s", result.part_id, result.error)
 
 
-class Part:
-    """Used from the event loop. Once a strip is wrong, the rest are dropped, and that error is the answer."""
-
-    def __init__(self, station: Station, first: pb.Strip, peer: str) -> None:
-        self._station, self._peer = station, peer
-        self.id, self._line = first.part_id, first.line
-        self._attempt = Attempt.of(first)
-        self._deadline_ms = first.deadline_ms or station.settings.deadline_ms
-        self._first_arrival = self.last_arrival = time.perf_counter()
-        self._error: PartError | None = None
-        self._inspector: Inspector | None = None
-        self._work: tuple[Assembly, Inspection] | None = None
-        self._leave: Callable[[], None] | None = None
-        self._step: asyncio.Future[None] | None = None
-        self._sender: Sender | None = None
-        self._ended = False
-        try:
-            self._inspector = inspector = station.models.find(first.model)
-            self._leave = station.admit(station.parts, first, inspector, peer, Tenant(self._slowness_s, self.fail))
-            self._sender = station.recent.sender_of(first)
-            self._work = Assembly(inspector.info.geometry), Inspection(inspector, self.id, sender=self._sender)
-        except Exception as error:
-            self.fail(as_part_error(error))
-
-    @property
-    def is_refused(self) -> bool:
-        return self._error is not None and self._error.cause is Cause.OVERLOADED
-
-    def add(self, strip: pb.Strip, *, last: bool) -> None:
-        arrival, lines = time.perf_counter(), -1
-        if self._work:
-            lines = len(self._work[0].scan)
-            try:
-                self._work[0].add(wire.decode_strip(strip))
-            except Exception as error:
-                self.fail(as_part_error(error))
-        # Empty strips must not keep a part's place for ever.
-        if last or not self._work or len(self._work[0].scan) > lines:
-            self.last_arrival = arrival
-        self._ended = last
-        self._advance()
-
-    def fail(self, error: PartError) -> None:
-        # The traceback would keep the strip's pixels alive.
-        self._error = self._error or PartError(error.cause, str(error))
-        self._release(judged=False)
-
-    def answer(self) -> asyncio.Future[pb.Result]:
-        """Call once. The future gets a result by the deadline, which is counted and journalled even if nobody waits."""
-        self._ended = True
-        answer: asyncio.Future[pb.Result] = asyncio.get_running_loop().create_future()
-        self._station.answering.add(task := asyncio.create_task(self._answer(answer)))
-        task.add_done_callback(self._station.answering.discard)
-        return answer
-
-    async def _answer(self, answer: asyncio.Future[pb.Result]) -> None:
-        try:
-            result = await self._judge()
-            message = wire.encode_result(result)
-            if not result.error:
-                self._station.supervisor.check()
-                if self._elapsed_ms() > self._deadline_ms:
-                    raise self._late()
-        except Exception as error:
-            info = self._inspector.info if self._inspector else None
-            result = Result.failed(self.id[: wire.MAX_ID_LENGTH], self._error or as_part_error(error), info)
-            message = wire.encode_result(result)
-        receive_ms = 1000 * (self.last_arrival - self._first_arrival)
-        timings_ms = {**result.timings_ms, "receive": receive_ms, TOTAL: self._elapsed_ms()}
-        message.timings_ms.update(timings_ms)
-        message.deadline_ms = self._deadline_ms
-        if not answer.cancelled():
-            answer.set_result(message)
-        if result.cause is Cause.ENGINE_FAILURE and self._inspector:
-            self._station.supervisor.suspect(self._inspector)
-        scan = self._work[0].scan if self._work else None
-        self._release(judged=not result.error)
-        # The handler that waits for the answer has its turn first.
-        await asyncio.sleep(0)
-        self._station.record(replace(result, timings_ms=timings_ms), self._line, scan, self._attempt)
-        if self._sender:
-            self._sender.recent.file()
-
-    async def _judge(self) -> Result:
-        if self._error:
-            raise self._error
-        assert self._work
-        assert self._inspector
-        station, (assembly, inspection) = self._station, self._work
-
-        def finish() -> Result:
-            queue_ms = self._elapsed_ms()
-            result = inspection.finish(assembly.scan)
-            return replace(result, timings_ms={**result.timings_ms, "queue": queue_ms})
-
-        try:
-            async with asyncio.timeout((self._deadline_ms - self._elapsed_ms()) / 1000):
-                result = await station.workers.submit(self._peer, self._first_arrival, finish)
-                if not result.error:
-                    await station.supervisor.confirm()
-        except TimeoutError:
-            raise self._late() from None
-        # A tile can fail while the rest of the scan waits its turn.
-        if self._error:
-            raise self._error
-        if not awaits_names(result):
-            return result
-        cut = functools.partial(cut_windows, result.defects, assembly.scan)
-        classifier = self._inspector.classifier
-        return await station.naming.second_stage(classifier, result, cut, self._deadline_ms, self._elapsed_ms())
-
-    def _elapsed_ms(self) -> float:
-        return 1000 * (time.perf_counter() - self.last_arrival)
-
-    def _slowness_s(self) -> float:
-        """How long the whole scan takes to arrive, at its pace so far. Zero once it has."""
-        if self._ended or not (self._work and self._inspector):
-            return 0
-        share = max(len(self._work[0].scan), 1) / self._inspector.info.geometry.lines.typical
-        return (time.perf_counter() - self._first_arrival) / min(share, 1)
-
-    def _advance(self) -> None:
-        if self._work and not self._ended and not self._step and self.last_arrival - self._first_arrival > _BURST_S:
-            assembly, inspection = self._work
-            if inspection.is_due(assembly.scan):
-                workers = self._station.workers
-                self._step = workers.submit(self._peer, self._first_arrival, lambda: inspection.advance(assembly.scan))
-                self._step.add_done_callback(self._advanced)
-
-    def _advanced(self, step: asyncio.Future[None]) -> None:
-        self._step = None
-        if not step.cancelled() and (error := step.exception()):
-            self.fail(as_part_error(error))
-        self._advance()
-
-    def _release(self, *, judged: bool) -> None:
-        if self._leave:
-            self._leave()
-        if self._step:
-            self._step.cancel()
-        work, self._work, self._leave = self._work, None, None
-        if work and not judged:
-            work[1].abandon(work[0].scan)
-
-    def _late(self) -> PartError:
-        return PartError(Cause.DEADLINE, f"no verdict within {self._deadline_ms} ms of the last line")
-
-
-def as_part_error(error: BaseException) -> PartError:
-    """Even a fault of ours must leave the part with an answer, and the stream with its other parts."""
+def _as_part_error(error: Exception) -> PartError:
     if isinstance(error, PartError):
         return error
     _log.error("Inspecting failed", exc_info=error)

@@ -28,30 +28,30 @@ class _Usage:
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _Work:
     usage: _Usage
     rank: float
     work: Callable[[], Any]
     future: Future[Any]
 
 
-class Workers:
+class Scheduler:
     """The connection that has lately had the least goes first, so a flood delays only its own parts."""
 
-    def __init__(self, count: int) -> None:
-        self._jobs: list[_Job] = []
+    def __init__(self, workers: int) -> None:
+        self._jobs: list[_Work] = []
         self._changed = threading.Condition()
         self._usage = functools.lru_cache(1024)(lambda peer: _Usage())
-        self._started: list[float | None] = [None] * count
+        self._started: list[float | None] = [None] * workers
         self._closed = False
         # Daemons, because a hung engine must not keep the process alive.
-        self._threads = [threading.Thread(target=self._work, args=[i], daemon=True) for i in range(count)]
+        self._threads = [threading.Thread(target=self._work, args=[i], daemon=True) for i in range(workers)]
         for thread in self._threads:
             thread.start()
 
     def submit(self, peer: str, rank: float, work: Callable[[], T]) -> asyncio.Future[T]:
         """Among one peer's jobs, the lowest rank goes first. Cancelling the future drops a job that has not begun."""
-        job = _Job(self._usage(peer), rank, work, Future())
+        job = _Work(self._usage(peer), rank, work, Future())
         future = asyncio.wrap_future(job.future)
         with self._changed:
             self._jobs = [*(waiting for waiting in self._jobs if not waiting.future.cancelled()), job]
@@ -76,7 +76,7 @@ class Workers:
         while self._do(index, self._next()):
             pass
 
-    def _next(self) -> _Job | None:
+    def _next(self) -> _Work | None:
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._closed)
             if self._closed:
@@ -86,7 +86,7 @@ class Workers:
             self._jobs.remove(job)
             return job
 
-    def _do(self, index: int, job: _Job | None) -> bool:
+    def _do(self, index: int, job: _Work | None) -> bool:
         if job and job.future.set_running_or_notify_cancel():
             self._started[index] = started = time.monotonic()
             try:

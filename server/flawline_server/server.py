@@ -19,23 +19,20 @@ from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2_grpc import add_InspectionServiceServicer_to_server
 from flawline_engine.allocator import keep_freed_memory
 from flawline_net.address import Address
-from flawline_server.classifying import Naming
 from flawline_server.journal.recorder import Recorder
 from flawline_server.journal.writer import JournalWriter
 from flawline_server.metrics import Metrics
 from flawline_server.models import Models
 from flawline_server.page.process import running_page
-from flawline_server.pipeline import Station
+from flawline_server.pipeline import Pipeline
 from flawline_server.rpc.open_inference import OpenInferenceService
 from flawline_server.rpc.service import InspectionService
-from flawline_server.scheduler import Workers
 from flawline_server.settings import Settings
-from flawline_server.supervision import Supervisor
 
 MAX_MESSAGE_BYTES = 200 * 10**6
 """The largest scan in colour."""
 EXIT_ENGINE_FAILURE = 3
-_DRAIN_S, _HUNG_S, _UNHEALTHY_S = 5, 5, 1
+_DRAIN_S, _UNHEALTHY_S = 5, 1
 _OPTIONS = (
     # Otherwise a second server shares the port, and takes some of the parts.
     ("grpc.so_reuseport", 0),
@@ -63,10 +60,10 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
         server = grpc.aio.server(options=_OPTIONS)
         registry = prometheus_client.CollectorRegistry()
         scraped_at = _export(stack, registry, settings.metrics)
-        station = _open_station(stack, sources, settings, Metrics(registry), stopping.set)
-        service, checks = InspectionService(station), health.aio.HealthServicer()
+        pipeline = _open_pipeline(stack, sources, settings, Metrics(registry), stopping.set)
+        service, checks = InspectionService(pipeline), health.aio.HealthServicer()
         add_InspectionServiceServicer_to_server(service, server)
-        (open_inference := OpenInferenceService(station)).add_to(server)
+        (open_inference := OpenInferenceService(pipeline)).add_to(server)
         page = None
         if settings.page and settings.journal:
             page = stack.enter_context(running_page(settings.page, settings.journal, settings.tls))
@@ -82,25 +79,21 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
         await stopping.wait()
         open_inference.ready = False
         await checks.enter_graceful_shutdown()
-        if fault := station.supervisor.fault:
+        if fault := pipeline.supervisor.fault:
             _log.critical("Stopping, because %s", fault)
             # Long enough for a probe to see it, and for the parts in hand to get their errors.
             await asyncio.sleep(_UNHEALTHY_S)
         service.drain()
         await server.stop(_UNHEALTHY_S if fault else _DRAIN_S + settings.deadline_ms / 1000)
-        # Streams that were cut off answer for their parts in callbacks that are still queued.
-        await asyncio.sleep(0.02)
-        if station.answering:
-            await asyncio.wait(station.answering, timeout=_UNHEALTHY_S)
-        if fault or not all(workers.close(_HUNG_S) for workers in (station.workers, station.naming.workers)):
-            station.recorder.close()
+        if not await pipeline.close(_UNHEALTHY_S):
+            pipeline.recorder.close()
             # An orderly exit would wait for the engine.
             os._exit(EXIT_ENGINE_FAILURE)
 
 
-def _open_station(
+def _open_pipeline(
     stack: AsyncExitStack, sources: Sequence[str], settings: Settings, metrics: Metrics, on_broken: Callable[[], None]
-) -> Station:
+) -> Pipeline:
     models = Models(sources, settings, metrics)
     stack.push_async_callback(models.close)
     journal = None
@@ -109,12 +102,7 @@ def _open_station(
         _log.info("The journal is in %s", settings.journal.absolute())
     recorder = Recorder(metrics, journal)
     stack.callback(recorder.close)
-    # One part already fills every core. On a GPU, a second overlaps its copies with the first one's work.
-    workers = Workers(2 if all(inspector.info.precision == "fp16" for inspector in models.serving.values()) else 1)
-    supervisor = Supervisor(workers, max(_HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
-    station = Station(settings, models, workers, Naming(workers, metrics), supervisor, metrics, recorder)
-    metrics.queue.set_function(lambda: station.parts.count + station.webs.count)
-    return station
+    return Pipeline(settings, models, metrics, recorder, on_broken)
 
 
 def _check_listen(settings: Settings) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from flawline.errors import EngineError
 from flawline_engine.inspection.inspector import Inspector
-from flawline_server.scheduler import Workers
+from flawline_server.scheduler import Scheduler
 
 _FAILURES, _WITHIN_S = 5, 10.0
 """An engine that fails this often is broken, even if it passes its self-test in between."""
@@ -15,12 +15,12 @@ _WATCH_S = 0.25
 class Supervisor:
     """Used from the event loop."""
 
-    def __init__(self, workers: Workers, hung_after_s: float, on_broken: Callable[[], None]) -> None:
-        self._workers, self._hung_after_s, self._on_broken = workers, hung_after_s, on_broken
+    def __init__(self, scheduler: Scheduler, hung_after_s: float, on_broken: Callable[[], None]) -> None:
+        self._scheduler, self._hung_after_s, self._on_broken = scheduler, hung_after_s, on_broken
         self._failures: list[float] = []
-        self._tests: set[asyncio.Future[None]] = set()
+        self._tests: list[asyncio.Task[None]] = []
         self.fault: str | None = None
-        self._watch()
+        self._watching = asyncio.create_task(self._watch())
 
     def check(self) -> None:
         if self.fault:
@@ -30,6 +30,7 @@ class Supervisor:
         """Raises unless the engine is healthy. While it is suspected, no verdict may leave, so this waits."""
         while self._tests and not self.fault:
             await asyncio.wait(self._tests, timeout=_WATCH_S)
+            self._tests = [test for test in self._tests if not test.done()]
         self.check()
 
     def suspect(self, inspector: Inspector) -> None:
@@ -39,18 +40,19 @@ class Supervisor:
         if len(self._failures) >= _FAILURES:
             self._give_up(f"the engine failed on {_FAILURES} parts within {_WITHIN_S:g} s")
         elif not self.fault:
-            self._tests.add(test := self._workers.submit("", 0, lambda: inspector.segmenter.self_test()))
-            test.add_done_callback(self._tested)
+            test = self._scheduler.submit("", 0, inspector.self_test)
+            self._tests.append(asyncio.create_task(self._await_test(test)))
 
-    def _tested(self, test: asyncio.Future[None]) -> None:
-        self._tests.remove(test)
-        if not test.cancelled() and (error := test.exception()):
+    async def _await_test(self, test: asyncio.Future[None]) -> None:
+        try:
+            await test
+        except Exception as error:
             self._give_up(f"the engine is broken: {error}")
 
-    def _watch(self) -> None:
-        if self._workers.longest_job_s() > self._hung_after_s:
-            self._give_up(f"the engine has hung for {self._hung_after_s:g} s")
-        asyncio.get_running_loop().call_later(_WATCH_S, self._watch)
+    async def _watch(self) -> None:
+        while self._scheduler.longest_job_s() <= self._hung_after_s:
+            await asyncio.sleep(_WATCH_S)
+        self._give_up(f"the engine has hung for {self._hung_after_s:g} s")
 
     def _give_up(self, fault: str) -> None:
         if not self.fault:

@@ -33,7 +33,7 @@ class Kind(StrEnum):
 class _Mark:
     """On a canvas of 2 × _REACH_PX a side. `shade` is the light lost, at any scale; below zero is a glint."""
 
-    shade: Floats
+    shade: NDArray[np.floating]
     mask: Bools
 
 

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline.scan import Floats
 
@@ -18,7 +19,7 @@ def smooth_noise(rng: np.random.Generator, shape: tuple[int, int], grain_px: tup
     return np.asarray(field[margin : margin + lines], np.float32)
 
 
-def ramp(distance_px: Floats, softness_px: float) -> Floats:
+def ramp(distance_px: NDArray[np.floating], softness_px: float) -> Floats:
     """Rises smoothly from 0 to 1 as `distance_px` passes zero."""
     step = np.clip(distance_px / np.float32(softness_px) + 0.5, 0, 1)
     return np.asarray(step * step * (3 - 2 * step), np.float32)

@@ -137,6 +137,7 @@ def replace(line, default, free):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_commands_print_what_the_page_shows(tmp_path):
     if not shutil.which("mbpoll"):
         pytest.skip("mbpoll is not installed")

@@ -3,20 +3,17 @@
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from flawline import wire
 from flawline.errors import EngineError
 from flawline_cli.main import main
-from flawline_engine import backends
-from flawline_engine.backends import Backend
-from flawline_engine.inspection import outputs as engine
+from flawline_engine.backends import Backend, opening
+from flawline_engine.inspection import segmenter
 from flawline_engine.inspection.classifier import Classifier
-from flawline_engine.inspection.outputs import Engine
-from flawline_server.classifying import Naming
+from flawline_server.classifying import Classifying
 
-control, real_run, real_classify = Path(sys.argv.pop(1)), Engine.run, Classifier.classify
+control, real_classify = Path(sys.argv.pop(1)), Classifier.classify
 failures = []
 
 
@@ -36,24 +33,27 @@ def obey(prefix):
     return order
 
 
-def run(self, pixels, threshold):
-    order, outputs = obey(""), real_run(self, pixels, threshold)
-    if order == "blind":
-        # It fails once, and from then on finds nothing anywhere.
-        if not failures:
-            failures.append(order)
-            raise EngineError("injected failure")
-        return replace(outputs, ok=True, score=0.0, heat=outputs.heat * 0)
-    return replace(outputs, score=float("nan")) if order.startswith("nan") else outputs
+def obeying(real_run):
+    def run(inputs):
+        order, outputs = obey(""), real_run(inputs)
+        if order == "blind":
+            # It fails once, and from then on finds nothing anywhere.
+            if not failures:
+                failures.append(order)
+                raise EngineError("injected failure")
+            return outputs | {"ok": [True], "score": [0.0], "heat": outputs["heat"] * 0}
+        return outputs | {"score": [float("nan")]} if order.startswith("nan") else outputs
+
+    return run
 
 
 def crashing(where, function, when=lambda *_: True):
-    def obeying(*arguments):
+    def call(*arguments):
         if control.exists() and control.read_text() == f"{where}: crash" and when(*arguments):
             raise ZeroDivisionError
         return function(*arguments)
 
-    return obeying
+    return call
 
 
 def classify(self, patches):
@@ -61,20 +61,21 @@ def classify(self, patches):
     return real_classify(self, patches)
 
 
-def open_runner(backend, graph, sizes):
-    """A GPU that is there only while the order lasts."""
+def open_runner(backend, *arguments):
+    """With a GPU that is there only while the order lasts."""
     if backend is not Backend.TENSORRT:
-        return backends.open_runner(backend, graph, sizes)
-    if obey("") != "gpu":
+        runner = opening.open_runner(backend, *arguments)
+    elif obey("") == "gpu":
+        runner = opening.open_runner(Backend.OPENVINO_F32, *arguments)
+        runner.precision = "fp16"
+    else:
         raise EngineError("there is no GPU")
-    runner = backends.open_runner(Backend.OPENVINO_F32, graph, sizes)
-    runner.precision = "fp16"
+    runner.run = obeying(runner.run)
     return runner
 
 
-engine.open_runner = open_runner
-Engine.run, Classifier.classify = run, classify
+segmenter.open_runner, Classifier.classify = open_runner, classify
 wire.decode_strip = crashing("decoding", wire.decode_strip)
 wire.encode_result = crashing("encoding", wire.encode_result, lambda result: not result.error)
-Naming.second_stage = crashing("naming", Naming.second_stage)
+Classifying.name = crashing("naming", Classifying.name)
 main()

@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 from cuda.bindings import runtime as real
 
-from flawline_engine.graph.segmenter import output_shapes
+from flawline_engine.graph.tensors import output_shapes
 
 SUCCESS, FAILURE = real.cudaError_t.cudaSuccess, real.cudaError_t.cudaErrorUnknown
 _PLAN = b"plan:"

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flawline.result import MAX_DEFECTS
-from flawline_engine.inspection.defects import describe
-from flawline_engine.inspection.outputs import Outputs
+from flawline_engine.inspection.defects import describe, number_defects
+from flawline_engine.inspection.segmenter import Outputs
 
 
 def cells_of(mask):
@@ -15,7 +15,7 @@ def cells_of(mask):
 
 def described(mask, heat, wraps=False):
     outputs = Outputs(False, float(heat.max()), np.packbits(mask, axis=1), heat.astype(np.float32))
-    return describe(outputs, 0.5, mask.shape[1], None, wraps=wraps)
+    return describe(outputs, 0.5, mask.shape[1], 2, None, wraps=wraps)
 
 
 @given(st.integers(80, 200), st.integers(80, 200), st.integers(1, 12), st.integers(0, 999), st.booleans())
@@ -32,6 +32,9 @@ def test_the_defects_account_for_every_marked_pixel(lines, width, count, seed, w
         assert wraps or d.y + d.height <= lines
         boxes[np.arange(d.y, d.y + d.height) % lines, d.x : d.x + d.width] = True
     assert boxes[mask].all()
+    # Training and evaluation count by the same rule.
+    areas = np.unique(number_defects(mask, wraps=wraps), return_counts=True)[1]
+    assert sorted(areas) == sorted(defect.area_px for defect in defects)
     if not wraps:
         assert total == cv2.connectedComponents(cells_of(mask).view(np.uint8))[0] - 1
 

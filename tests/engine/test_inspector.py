@@ -2,23 +2,19 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from flawline.errors import Cause, EngineError
 from flawline.mask import iou
 from flawline.scan import to_rgb
 from flawline_engine.backends import Backend
-from flawline_engine.graph.segmenter import Processing, assemble, network_of, specialise
-from flawline_engine.inspection.inspector import Inspection, Inspector
-from flawline_engine.inspection.outputs import open_engine
-from flawline_engine.inspection.self_test import SCORE_TOLERANCE, unpack_mask
-from flawline_engine.inspection.tiled_scan import Pass, Sweep
+from flawline_engine.inspection.inspector import Inspector, PartInspection
 from flawline_engine.model import Model
 from flawline_synth.parts import Split, make_part
-from scenes import assert_same, with_blot
+from models import WholeScans, altered
+from scenes import as_strips, assert_same, strips_of, with_blot
 
 
 def test_the_demo_judges_fresh_synthetic_parts(inspector):
@@ -70,51 +66,22 @@ def test_the_file_alone_gives_the_same_answer_for_grey_and_colour(demo, inspecto
         ok, score, mask, _ = session.run(None, {"pixels": np.atleast_3d(pixels)})
         result = inspector.inspect(pixels)
         assert not ok.item()
-        assert abs(score.item() - result.score) <= SCORE_TOLERANCE
+        assert abs(score.item() - result.score) <= demo.metadata.contract.tolerance
         assert iou(np.unpackbits(mask, axis=1, count=1395).view(bool), result.mask) > 0.97
 
 
 @pytest.mark.parametrize("height", [1, 100, 128, 777, 3334])
 def test_strips_of_any_height_give_the_whole_scans_result(inspector, cracked, height):
     scan = with_blot(with_blot(cracked.pixels, 2, 300)[0], 1616, 900)[0]
-    inspection = Inspection(inspector, "")
-    for lines in range(height, len(scan), height):
-        while inspection.is_due(scan[:lines]):
-            inspection.advance(scan[:lines])
-    assert_same(inspection.finish(scan), inspector.inspect(scan))
-
-
-@pytest.fixture(scope="module")
-def engines(demo):
-    def compile_graph(full_turn, outline=True):
-        graph = specialise(assemble(network_of(demo.proto), Processing(True, 4, full_turn)), outline=outline)
-        return open_engine(Backend.OPENVINO_F32, graph, demo.metadata.geometry)
-
-    return compile_graph(False, outline=False), compile_graph(False), compile_graph(True)
-
-
-@settings(max_examples=40)
-@given(
-    lines=st.integers(120, 2600),
-    height=st.integers(30, 2000),
-    places=st.lists(st.floats(0, 1), max_size=5),
-    wraps=st.booleans(),
-)
-@example(lines=2600, height=2600, places=[0, 0.59, 1], wraps=True)
-@example(lines=1025, height=64, places=[0, 0.08, 0.5, 1], wraps=False)
-def test_tiles_equal_the_whole_scan_graph(engines, good, lines, height, places, wraps):
-    scan, (find, outline, wrapping) = good[:lines, 400:501], engines
-    for place in places:
-        scan = with_blot(scan, round(place * (lines - 1)), 50, 40, wraps)[0]
-    processing = Processing(True, 4, wraps)
-    passes = Pass(find, processing.context_lines(outline=False)), Pass(outline, processing.context_lines(outline=True))
-    sweep = Sweep(*passes, (2600, 101), 0.6, wraps=wraps)
-    for arrived in range(height, lines, height):
-        if sweep.can_reach(stop := (arrived - 80) // 16 * 16, arrived):
-            sweep.advance(scan[:arrived], stop)
-    outputs, expected = sweep.finish(scan), (wrapping if wraps else outline).run(scan, 0.6)
-    np.testing.assert_allclose(outputs.heat, expected.heat, atol=1e-5)
-    assert iou(unpack_mask(outputs, 101), unpack_mask(expected, 101)) > 0.999
+    inspection, tiles = PartInspection(inspector, ""), 0
+    for strip in as_strips(strips_of(scan, height)):
+        inspection.add(strip)
+        while tiles < inspection.tiles_arrived():
+            inspection.advance()
+            tiles += 1
+    assert tiles >= 3 or height == 3334
+    inspection.end()
+    assert_same(inspection.finish().result, inspector.inspect(scan))
 
 
 @pytest.mark.parametrize(
@@ -135,19 +102,18 @@ def test_a_wrong_array_is_an_error_that_says_why(inspector, good, spoil, cause, 
 
 
 def test_an_overflow_in_the_network_is_never_a_pass(demo, good):
-    network = network_of(demo.proto)
-    for tensor in network.initializer:
+    proto = onnx.load_from_string(demo.data)
+    for tensor in proto.graph.initializer:
         if tensor.name.endswith("weight"):
             tensor.raw_data = (np.frombuffer(tensor.raw_data, np.float32) * 1e10).tobytes()
-    graph = specialise(assemble(network, Processing(True, 4, False)))
+    model, scan = Model.create(proto, demo.metadata), good[:200, :200]
+    assert not onnxruntime.InferenceSession(model.data).run(["ok"], {"pixels": scan[:, :, None].copy()})[0].item()
     for backend in (Backend.OPENVINO, Backend.ONNXRUNTIME_CPU):
-        outputs = open_engine(backend, graph, demo.metadata.geometry).run(good[:200, :200], 0.6)
-        assert not outputs.ok
         with pytest.raises(EngineError, match="not a number"):
-            outputs.checked(0.6)
+            WholeScans(backend, model).run(scan, 0.6)
 
 
 def test_a_model_that_does_not_give_its_known_answer_is_refused(demo):
     answer = replace(demo.metadata.known_answer, mask_runs=(0, 500))
     with pytest.raises(EngineError, match="self-test"):
-        Inspector.open(Model.create(demo.proto, replace(demo.metadata, known_answer=answer)), Backend.OPENVINO)
+        Inspector.open(altered(demo, known_answer=answer), Backend.OPENVINO)

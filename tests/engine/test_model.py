@@ -1,19 +1,22 @@
+import datetime
 import json
-from pathlib import Path
+from dataclasses import replace
 
 import onnx
 import pytest
 from onnx import helper
 
+from flawline.contract import Network
 from flawline.errors import ModelError
+from flawline.metadata import Origin
 from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
-from scenes import with_blot
+from models import altered
 
 
 def newer(proto):
     entry = next(entry for entry in proto.metadata_props if entry.key == "flawline")
-    entry.value = json.dumps({"format_version": 2})
+    entry.value = json.dumps({"format_version": 3})
 
 
 def flip_a_weight(proto):
@@ -28,7 +31,7 @@ def change_an_op(proto):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (newer, "format version 2.*upgrade"),
+        (newer, "format version 3.*upgrade"),
         (flip_a_weight, "checksum"),
         (change_an_op, "checksum"),
         (lambda proto: proto.ClearField("metadata_props"), "no Flawline metadata"),
@@ -70,8 +73,19 @@ def test_the_file_is_valid_onnx_and_names_no_path(demo):
     assert b".py" not in demo.data
 
 
-def test_a_file_of_format_1_still_judges(good):
-    model = Model.load(Path(__file__).parents[1] / "samples" / "model-1.onnx")
-    with Inspector.open(model) as inspector:
-        assert [inspector.inspect(scan).verdict for scan in (good, with_blot(good, 900, 700)[0])] == ["OK", "NOK"]
-    assert (model.metadata.geometry.px_per_mm, model.metadata.min_defect_px) == (107, 10)
+@pytest.mark.parametrize(
+    "untrue",
+    [{"channels": 3}, {"networks": (Network("other/", "float16"),)}, {"stride_px": 12}, {"tolerance": 0.9}],
+    ids=str,
+)
+def test_a_contract_that_cannot_be_the_graphs_is_refused(demo, untrue):
+    with pytest.raises(ModelError, match=r"not the one that its metadata describes|metadata is damaged"):
+        altered(demo, contract=replace(demo.metadata.contract, **untrue))
+
+
+def test_origin_and_rules_survive_a_rewrite_and_rules_are_never_passed_over(demo):
+    origin = Origin(demo.sha256, datetime.datetime.now(datetime.UTC), "quality", {"steps": "3000"})
+    model = altered(demo, origin=origin, rules="[[allow]]").with_classifier(None)
+    assert (model.metadata.origin, model.metadata.rules) == (origin, "[[allow]]")
+    with pytest.raises(ModelError, match="has rules"):
+        Inspector.open(model)

@@ -4,20 +4,18 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import models
 from flawline.errors import PartError
-from flawline.scan import PixelFormat, Strip
+from flawline_engine.capture.recent import RecentRows, Sender
 from flawline_engine.inspection.inspector import Inspector
-from flawline_engine.inspection.web import Web
+from flawline_engine.inspection.web import WebInspection
 from flawline_synth import capture_faults
-from scenes import fresh, strips_of, with_blot
+from scenes import as_strips, fresh, strips_of, with_blot
 
 
-def sections_of(inspector, blocks, **options):
-    web, line = Web(inspector, "coil", **options), 0
-    for block in blocks:
-        yield from web.add(Strip(line, PixelFormat.MONO8, block))
-        line += len(block)
-    yield web.end()
+def sections_of(inspector, blocks, replay=False):
+    web = WebInspection(inspector, "coil", None if replay else Sender(RecentRows(), "coil", "coil"))
+    return models.sections_of(web, as_strips(blocks))
 
 
 @pytest.mark.parametrize("height", [50, 256, 10_005])
@@ -77,4 +75,4 @@ def test_a_lost_row_costs_its_own_section_alone(inspector, good):
 
 def test_a_model_with_whole_scan_statistics_is_refused(paper):
     with Inspector.open(paper) as inspector, pytest.raises(PartError, match="needs whole scans"):
-        Web(inspector, "coil")
+        WebInspection(inspector, "coil")

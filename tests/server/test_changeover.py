@@ -64,7 +64,7 @@ def test_swaps_under_load_fall_between_parts_and_lose_none(serve, path, demo, cr
 
 def test_a_bad_file_leaves_the_old_model_serving(serve, path, demo, good):
     server, newer = serve(path), onnx.load_from_string(demo.data)
-    newer.metadata_props[0].value = json.dumps({"format_version": 2})
+    newer.metadata_props[0].value = json.dumps({"format_version": 3})
     failing = Model.create(
         demo.proto, replace(demo.metadata, known_answer=replace(demo.metadata.known_answer, score=0.1))
     )

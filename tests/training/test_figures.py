@@ -21,13 +21,13 @@ def good_scores(rng, count):
 @pytest.mark.parametrize(("count", "most"), [(5, 0.03), (25, 0.02), (300, 0.014)])
 def test_the_false_reject_rate_nears_the_one_asked_for(answer, count, most):
     rng = np.random.default_rng(0)
-    thresholds = [calibrate(good_scores(rng, count).tolist(), 0.01, answer).threshold for _ in range(40)]
+    thresholds = [calibrate(good_scores(rng, count).tolist(), 0.01, answer, 0.02).threshold for _ in range(40)]
     assert 0.005 < np.greater.outer(good_scores(rng, 20_000), thresholds).mean() < most
 
 
 def test_one_defective_scan_among_the_good_does_not_lift_the_threshold(answer):
     scores = good_scores(np.random.default_rng(0), 20).tolist()
-    assert calibrate([*scores, 0.98], 0.01, answer).threshold == calibrate(scores, 0.01, answer).threshold
+    assert calibrate([*scores, 0.98], 0.01, answer, 0.02).threshold == calibrate(scores, 0.01, answer, 0.02).threshold
 
 
 def test_the_bound_claims_no_more_than_the_scans_prove():

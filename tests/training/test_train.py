@@ -2,31 +2,27 @@ import json
 import shutil
 import signal
 import subprocess
-from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
 import torch
 
-from flawline.errors import FlawlineError, ModelError
+from flawline.errors import FlawlineError
 from flawline.images import find_images, read_scan, write_image
 from flawline.mask import iou
-from flawline.metadata import Band
 from flawline.scan import fingerprint
 from flawline_client import Client
-from flawline_engine.graph.segmenter import Processing
 from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
 from flawline_launcher.processes import FLAWLINE
 from flawline_training.data.dataset import Scan, good_scans, labelled_defects
 from flawline_training.schedule import Schedule
-from flawline_training.segmenters.export import check_parity, export, restore
 from flawline_training.segmenters.holdout import hold_out
 from flawline_training.segmenters.lean.recipe import train_lean
 from flawline_training.segmenters.material import Material
-from flawline_training.segmenters.networks import Paper
 from flawline_training.segmenters.options import Architecture, SegmenterOptions
+from flawline_training.segmenters.paper.network import Paper
 from flawline_training.segmenters.train import train
 from scenes import with_blot
 
@@ -108,16 +104,6 @@ def test_the_papers_network_has_the_size_of_its_table_1_and_trains(dataset, unse
     with Inspector.open(model) as inspector:
         # However little it has learnt, it must not pass a plain defect.
         assert inspector.inspect(with_blot(unseen[0], 99, 99, contrast=0.8)[0]).verdict == "NOK"
-    assert isinstance(restore(model), Paper)
-
-
-def test_an_export_that_differs_from_the_network_is_refused(trained, unseen):
-    network, scan = restore(trained), with_blot(unseen[0], 3, 99)[0]
-    processing = Processing(True, 9, True, (Band("y", 100, 130), Band("x", None, 21)))
-    graph, geometry = export(network, processing), trained.metadata.geometry
-    check_parity(graph, network, processing, geometry, scan, 0.5)
-    with pytest.raises(ModelError, match="disagrees"):
-        check_parity(graph, network, replace(processing, full_turn=False), geometry, scan, 0.5)
 
 
 def test_ctrl_c_leaves_the_old_file_as_it_was(dataset, tmp_path):

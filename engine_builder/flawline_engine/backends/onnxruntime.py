@@ -3,15 +3,16 @@
 import onnx
 import onnxruntime as ort
 
+from flawline.contract import Contract
 from flawline.errors import EngineError
-from flawline_engine.backends.base import Shape, Tensors
+from flawline_engine.backends.runner import Shape, Tensors
 from flawline_engine.graph.precision import to_fp16
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
 class OnnxRuntimeRunner:
-    def __init__(self, graph: onnx.ModelProto, *, cuda: bool) -> None:
+    def __init__(self, graph: onnx.ModelProto, contract: Contract, *, cuda: bool) -> None:
         if cuda and _CUDA not in ort.get_available_providers():
             raise EngineError("onnxruntime-gpu is not installed: install Flawline with its `gpu` extra")
         self.device, self.precision = ("CUDA", "fp16") if cuda else ("CPU", "f32")
@@ -24,7 +25,7 @@ class OnnxRuntimeRunner:
         try:
             if cuda:
                 ort.preload_dlls()
-            data = (to_fp16(graph) if cuda else graph).SerializeToString()
+            data = (to_fp16(graph, contract) if cuda else graph).SerializeToString()
             self._session = ort.InferenceSession(data, options, providers=[provider], enable_fallback=False)
         except Exception as error:
             raise EngineError(f"ONNX Runtime cannot load the graph: {error}") from error

@@ -5,10 +5,11 @@ import threading
 import onnx
 import openvino as ov
 
+from flawline.contract import Contract
 from flawline.errors import EngineError
-from flawline_engine.backends.base import Pool, Shape, Tensors
+from flawline_engine.backends.runner import Pool, Shape, Tensors
 from flawline_engine.graph.precision import to_bf16
-from flawline_engine.graph.segmenter import PIXELS
+from flawline_engine.graph.tensors import PIXELS
 
 _CORE = ov.Core()
 """One for the life of the process. A core gives the thread that first uses it a stack for signal handlers, and frees
@@ -19,7 +20,7 @@ next signal that Python handles is a segmentation fault."""
 class OpenVinoRunner:
     """A prepared shape gets code of its own, which is a quarter faster than the code that all others share."""
 
-    def __init__(self, graph: onnx.ModelProto, *, force_f32: bool) -> None:
+    def __init__(self, graph: onnx.ModelProto, contract: Contract, *, force_f32: bool) -> None:
         self._outputs = [output.name for output in graph.graph.output]
         self._requests: dict[Shape | None, Pool[ov.InferRequest]] = {}
         self._compiling = threading.Lock()
@@ -30,9 +31,9 @@ class OpenVinoRunner:
             raise EngineError(f"OpenVINO cannot use this processor: {error}") from error
         # Named, because the default on Arm is f16, in which whole-scan sums overflow.
         self.precision = "bf16" if bf16 else "f32"
-        # Left to itself, OpenVINO narrows every op. That is fastest, but too coarse for a whole scan's mean.
-        typed = bf16 and any(node.op_type == "ReduceMean" for node in graph.graph.node)
-        self._data = (to_bf16(graph) if typed else graph).SerializeToString()
+        # Left to itself, OpenVINO narrows every op. That is fastest, but not every graph allows it.
+        typed = bf16 and not contract.bf16_throughout
+        self._data = (to_bf16(graph, contract) if typed else graph).SerializeToString()
         self._hint = "dynamic" if typed else self.precision
 
     def run(self, inputs: Tensors) -> Tensors:

@@ -63,6 +63,7 @@ class Checks:
         section: slice | None = None,
     ) -> None:
         self._scan, self._limits, self._origin, self._is_web = scan, limits, origin, section is not None
+        self.width = scan.width
         self._judged: Bools = scan.judged_rows
         self._near = self._judged
         """The rows in which a fault counts whose place is known only roughly."""

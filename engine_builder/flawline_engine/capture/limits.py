@@ -115,8 +115,9 @@ def learn_capture(scans: Sequence[Measured], doubted: int | None = None) -> Capt
         ),
         usual_focus=focus_of(usual),
         slowest_pace=min(_SLOWEST * least_pace, _FASTEST_STALL) if least_pace > _CLEAR_PACE else None,
-        most_lost_rows=most([run_lengths(scan.rows.lost & scan.judged_rows).max() for scan in scans]),
-        most_copied_rows=SPARE_ROWS + most([run_lengths(scan.rows.lags * scan.judged_rows).max() for scan in scans]),
+        most_lost_rows=most([int(run_lengths(scan.rows.lost & scan.judged_rows).max()) for scan in scans]),
+        most_copied_rows=SPARE_ROWS
+        + most([int(run_lengths(scan.rows.lags * scan.judged_rows).max()) for scan in scans]),
         most_dead_columns={kind: max(SPARE_COLUMNS, most(widths)) for kind, widths in widest.items()},
     )
 

@@ -1,4 +1,4 @@
-"""An exact rewrite of the paper's decoder that halves its work.
+"""An exact rewrite that halves the work of a decoder with large kernels.
 
 Doubling an image bilinearly and convolving it with 7 × 7 equals convolving the original with 5 × 5 and four times
 the filters, and then interleaving those. Within 4 px of a border the two differ, so the original ops compute that rim.
@@ -6,46 +6,53 @@ the filters, and then interleaving those. Within 4 px of a border the two differ
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from flawline.scan import Floats
-from flawline_engine.graph.builder import GraphBuilder, floats, ints
+from flawline_engine.graph.builder import END, GraphBuilder, floats, ints
 
 _RIM_PX = 4
-_END = int(np.iinfo(np.int32).max)
 Layer = tuple[Floats, Floats]
 
 
-def fold_resizes(network: onnx.GraphProto) -> onnx.GraphProto:
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in network.initializer}
-    *layers, head = [(stored[n.input[1]], stored[n.input[2]]) for n in network.node if n.op_type == "Conv"]
-    slope = next(helper.get_node_attr_value(n, "alpha") for n in network.node if n.op_type == "LeakyRelu")
-    encoder = len(layers) - sum(node.op_type == "Resize" for node in network.node)
-    g, image = GraphBuilder(), "image"
-    for layer in layers[:encoder]:
-        image = g.op("LeakyRelu", g.op("Conv", _reflect(g, image, 3, 3, 3, 3), *layer, strides=[2, 2]), alpha=slope)
-    for layer in layers[encoder:]:
-        image = _double(g, image, layer, slope, head if layer is layers[-1] else None)
-    return g.graph(*([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("image", image)))
+def fold_resizes(graph: onnx.GraphProto, prefix: str) -> dict[str, GraphBuilder]:
+    """Each Resize must double bilinearly, and be followed by reflection, a 7 × 7 convolution and a LeakyRelu."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    reader = {name: node for node in graph.node for name in node.input}
+
+    def layer(convolution: onnx.NodeProto) -> Layer:
+        _, weights, bias = convolution.input
+        return numpy_helper.to_array(stored[weights]), numpy_helper.to_array(stored[bias])
+
+    replacements = {}
+    for resize in graph.node:
+        if resize.op_type != "Resize" or not resize.output[0].startswith(prefix):
+            continue
+        convolution = reader[reader[resize.output[0]].output[0]]
+        activation = reader[convolution.output[0]]
+        following = reader[activation.output[0]]
+        has_head = following.op_type == "Conv" and stored[following.input[1]].dims[2:] == [1, 1]
+        result = (following if has_head else activation).output[0]
+        g = replacements[result] = GraphBuilder(f"{result}/")
+        slope = helper.get_node_attr_value(activation, "alpha")
+        _double(g, resize.input[0], layer(convolution), slope, layer(following) if has_head else None, result)
+    return replacements
 
 
-def _double(g: GraphBuilder, image: str, layer: Layer, slope: float, head: Layer | None) -> str:
+def _double(g: GraphBuilder, image: str, layer: Layer, slope: float, head: Layer | None, output: str) -> None:
     """One decoder layer. The 1 × 1 `head` goes before the interleaving, which then moves one channel, not eight."""
 
     def finish(sums: str, phases: int) -> str:
         features = g.op("LeakyRelu", sums, alpha=slope)
         if head is None:
             return features
-        return g.op(
-            "Conv",
-            features,
-            floats(np.kron(np.eye(phases), head[0][:, :, 0, 0])[:, :, None, None]),
-            np.tile(head[1], phases),
-        )
+        weights, bias = head
+        for_each_phase = np.kron(np.eye(phases), weights[:, :, 0, 0])
+        return g.op("Conv", features, floats(for_each_phase[:, :, None, None]), np.tile(bias, phases))
 
     def rim(axis: int, *, first: bool) -> str:
         def edge(tensor: str, size: int) -> str:
-            return g.op("Slice", tensor, ints(0 if first else -size), ints(size if first else _END), ints(axis))
+            return g.op("Slice", tensor, ints(0 if first else -size), ints(size if first else END), ints(axis))
 
         doubled = g.op("Resize", edge(image, _RIM_PX), "", floats([1, 1, 2, 2]), mode="linear")
         # The left and right rims run the full height, and the other two lie between them.
@@ -55,7 +62,7 @@ def _double(g: GraphBuilder, image: str, layer: Layer, slope: float, head: Layer
 
     middle = g.op("DepthToSpace", finish(g.op("Conv", image, _phases(layer[0]), np.tile(layer[1], 4)), 4), blocksize=2)
     middle = g.op("Concat", rim(2, first=True), middle, rim(2, first=False), axis=2)
-    return g.op("Concat", rim(3, first=True), middle, rim(3, first=False), axis=3)
+    g.op("Concat", rim(3, first=True), middle, rim(3, first=False), axis=3, output=output)
 
 
 def _reflect(g: GraphBuilder, image: str, top: int, bottom: int, left: int, right: int) -> str:

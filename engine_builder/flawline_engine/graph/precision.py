@@ -4,26 +4,27 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from flawline.contract import Contract
 from flawline.errors import EngineError
 from flawline_engine.graph.builder import make_model
-from flawline_engine.graph.segmenter import NETWORK
 
 
-def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Run the network in FP16. Statistics before it and sums after it stay in FP32, where they fit."""
-    return _narrowed(model, TensorProto.FLOAT16)
+def to_fp16(model: onnx.ModelProto, contract: Contract) -> onnx.ModelProto:
+    """Run the networks that allow it in FP16. The statistics and sums round them stay in FP32, where they fit."""
+    return _narrowed(model, contract, TensorProto.FLOAT16)
 
 
-def to_bf16(model: onnx.ModelProto) -> onnx.ModelProto:
-    return _narrowed(model, TensorProto.BFLOAT16)
+def to_bf16(model: onnx.ModelProto, contract: Contract) -> onnx.ModelProto:
+    return _narrowed(model, contract, TensorProto.BFLOAT16)
 
 
-def _narrowed(model: onnx.ModelProto, half: int) -> onnx.ModelProto:
+def _narrowed(model: onnx.ModelProto, contract: Contract, half: int) -> onnx.ModelProto:
+    narrow = tuple(network.prefix for network in contract.networks if network.precision == "float16")
     graph = onnx.GraphProto()
     graph.CopyFrom(model.graph)
     scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
     for tensor in graph.initializer:
-        if tensor.name.startswith(NETWORK) and tensor.data_type == TensorProto.FLOAT and tensor.name not in scales:
+        if tensor.name.startswith(narrow) and tensor.data_type == TensorProto.FLOAT and tensor.name not in scales:
             weights = numpy_helper.to_array(tensor)
             if half == TensorProto.FLOAT16 and np.abs(weights).max() > np.finfo(np.float16).max:
                 raise EngineError(f"the weights {tensor.name!r} are too large for FP16")
@@ -32,15 +33,15 @@ def _narrowed(model: onnx.ModelProto, half: int) -> onnx.ModelProto:
     nodes: list[onnx.NodeProto] = []
     widened: set[str] = set()
     for node in graph.node:
-        if not node.output[0].startswith(NETWORK):
+        if not node.output[0].startswith(narrow):
             for index, name in enumerate(node.input):
-                if name.startswith(NETWORK):
+                if name.startswith(narrow):
                     node.input[index] = f"fp32/{name}"
                     if name not in widened:
                         widened.add(name)
                         nodes.append(_cast(name, node.input[index], TensorProto.FLOAT))
             nodes.append(node)
-        elif node.op_type == "Identity" and not node.input[0].startswith(NETWORK):
+        elif node.op_type == "Identity" and not node.input[0].startswith(narrow):
             nodes.append(_cast(node.input[0], node.output[0], half))
         else:
             nodes.append(node)

@@ -6,24 +6,23 @@ from typing import Self
 
 import numpy as np
 
-from flawline.classification import UNKNOWN, Classification, ClassifierInfo
+from flawline.classification import UNKNOWN, Classification, ClassifierInfo, classify_valid
 from flawline.errors import EngineError, PartError
-from flawline.patches import PATCH_PX, fit_patch
+from flawline.patches import fit_patch
 from flawline.scan import Floats, Pixels, RawPixels, Strip, format_of
-from flawline_engine.backends import Backend, open_fastest, open_runner
-from flawline_engine.backends.base import Sizes
-from flawline_engine.graph.classifier import CONFIDENCES, specialise_classifier
-from flawline_engine.graph.segmenter import PIXELS
+from flawline_engine.backends import Backend
+from flawline_engine.backends.opening import open_fastest, open_runner
+from flawline_engine.backends.runner import Sizes
+from flawline_engine.graph.specialise import specialise_classifier
+from flawline_engine.graph.tensors import CONFIDENCES, PIXELS
 from flawline_engine.model import ClassifierModel
 
-CONFIDENCE_TOLERANCE = 0.05
-"""How far the known answer may differ between backends and precisions."""
 _BATCH = 8
 """Patches run singly or in batches of this size, so that no call waits for code to be compiled."""
 
 
-def batch_sizes(labels: int) -> Sizes:
-    one, many = ((count, PATCH_PX, PATCH_PX, 1) for count in (1, _BATCH))
+def batch_sizes(labels: int, patch_px: int) -> Sizes:
+    one, many = ((count, patch_px, patch_px, 1) for count in (1, _BATCH))
     return Sizes(one, many, many, lambda shape: {CONFIDENCES: (shape[0], labels)})
 
 
@@ -32,18 +31,20 @@ class Classifier:
 
     def __init__(self, model: ClassifierModel, backend: Backend) -> None:
         self.model, metadata = model, model.metadata
-        sizes = batch_sizes(len(metadata.labels))
-        self.runner = runner = open_runner(backend, specialise_classifier(model.proto), sizes)
+        contract = metadata.contract
+        sizes = batch_sizes(len(metadata.labels), contract.patch_px)
+        self.runner = runner = open_runner(backend, specialise_classifier(model.proto, contract), contract, sizes)
         with ExitStack() as stack:
             stack.callback(runner.close)
             for shape in (sizes.smallest, sizes.largest):
                 runner.prepare(shape)
             self._self_test()
             stack.pop_all()
+        self.device, self.precision = runner.device, runner.precision
         self.info = ClassifierInfo(
             name=model.name,
             sha256=model.sha256,
-            backend=backend.partition("-")[0],
+            backend=backend.runtime,
             device=runner.device,
             precision=runner.precision,
             architecture=metadata.architecture,
@@ -58,12 +59,8 @@ class Classifier:
 
     def classify(self, patches: Sequence[RawPixels | PartError]) -> list[Classification]:
         """Patches of any sizes. A fault, given or found, is that one patch's `error`."""
-        fitted = [_fitted(patch, self.info.bits) for patch in patches]
-        rows = iter(self.confidences([patch for patch in fitted if not isinstance(patch, PartError)]).tolist())
-        return [
-            Classification(error=str(patch)) if isinstance(patch, PartError) else self._decide(next(rows))
-            for patch in fitted
-        ]
+        fitted = [self._fitted(patch) for patch in patches]
+        return classify_valid(fitted, lambda valid: map(self._decide, self.confidences(valid).tolist()))
 
     def confidences(self, fitted: Sequence[Pixels]) -> Floats:
         """(patches, labels)"""
@@ -85,6 +82,15 @@ class Classifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _fitted(self, patch: RawPixels | PartError) -> Pixels | PartError:
+        if isinstance(patch, PartError):
+            return patch
+        try:
+            grey = Strip(0, format_of(patch, bits=self.info.bits), patch).grey()
+            return fit_patch(grey, self.model.metadata.contract.patch_px)
+        except PartError as error:
+            return error
+
     def _decide(self, row: list[float]) -> Classification:
         labels, best = self.info.labels, max(row)
         label = labels[row.index(best)] if best >= self.info.min_confidence else UNKNOWN
@@ -92,16 +98,7 @@ class Classifier:
 
     def _self_test(self) -> None:
         metadata = self.model.metadata
-        patch = np.frombuffer(metadata.known_patch, np.uint8).reshape(PATCH_PX, PATCH_PX)
+        patch = np.frombuffer(metadata.known_patch, np.uint8).reshape(metadata.contract.patch_px, -1)
         error = float(np.abs(self.confidences([patch] * (_BATCH + 1)) - metadata.known_confidences).max())
-        if error > CONFIDENCE_TOLERANCE:
+        if error > metadata.contract.tolerance:
             raise EngineError(f"the engine failed its self-test: a known patch's confidences are off by {error:.3f}")
-
-
-def _fitted(patch: RawPixels | PartError, bits: int | None) -> Pixels | PartError:
-    if isinstance(patch, PartError):
-        return patch
-    try:
-        return fit_patch(Strip(0, format_of(patch, bits=bits), patch).grey())
-    except PartError as error:
-        return error

@@ -1,56 +1,78 @@
-"""Pixels to a result. The server, the command line and calibration all come through here."""
+"""Pixels to a result. The server, the command line and evaluation all come through here."""
 
+import functools
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from flawline.classification import UNKNOWN
-from flawline.errors import Cause, FlawlineError, PartError
+from flawline.errors import Cause, FlawlineError, ModelError, PartError
 from flawline.mask import Mask
 from flawline.result import Defect, ModelInfo, Result, Verdict
 from flawline.scan import Pixels, RawPixels, Strip, format_of
-from flawline_engine.backends import Backend, open_fastest
+from flawline_engine.backends import Backend
+from flawline_engine.backends.opening import open_fastest
 from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.derived import limits_of
 from flawline_engine.capture.measuring import Measurer
 from flawline_engine.capture.recent import Sender
 from flawline_engine.capture.rows import Rows
+from flawline_engine.inspection.assembly import RowBuffer, StripOrder
 from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.inspection.defects import describe
-from flawline_engine.inspection.outputs import Outputs
-from flawline_engine.inspection.second_stage import cut_windows, name_defects
-from flawline_engine.inspection.segmenter import Segmenter
-from flawline_engine.inspection.tiled_scan import Sweep
+from flawline_engine.inspection.second_stage import Judged, cut_windows, name_defects
+from flawline_engine.inspection.segmenter import Outputs, Segmenter
+from flawline_engine.inspection.self_test import self_test
+from flawline_engine.inspection.tiled_scan import TiledScan, plan_stops
 from flawline_engine.model import DEMO, Model
 
-_LAST_LINES = 48
-"""This close to a scan's usual end, a tile would only hold up the last one."""
 _log = logging.getLogger(__name__)
 
 
+class Timings(defaultdict[str, float]):
+    """Milliseconds, by stage."""
+
+    @contextmanager
+    def of(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self[stage] += 1000 * (time.perf_counter() - started)
+
+
 class Inspector:
-    """One model on one backend. Any number of threads may inspect at once."""
+    """One model on one backend, self-tested and warm. Any number of threads may inspect at once."""
 
     def __init__(self, model: Model, backend: Backend, threshold: float) -> None:
-        self.model, self.segmenter = model, Segmenter(model, backend)
-        self.limits = Limits(*limits_of(model.metadata))
+        metadata = model.metadata
+        self.model, self.limits = model, Limits(*limits_of(metadata))
+        self.segmenter = Segmenter(model.proto, metadata.contract, metadata.geometry, backend)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.segmenter.close)
+            self_test(self.segmenter, metadata.known_answer, prepare=True)
+            # The second run takes the path that parts will take, a CUDA graph included.
+            started = time.perf_counter()
+            self.self_test()
+            self.self_test_ms = 1000 * (time.perf_counter() - started)
+            on_failure.pop_all()
+        self.device, self.precision = self.segmenter.device, self.segmenter.precision
         self.info = ModelInfo(
             name=model.name,
             sha256=model.sha256,
-            backend=backend.partition("-")[0],
-            device=self.segmenter.device,
-            precision=self.segmenter.precision,
-            architecture=model.metadata.architecture,
+            backend=backend.runtime,
+            device=self.device,
+            precision=self.precision,
+            architecture=metadata.architecture,
             threshold=float(np.float32(threshold)),
-            geometry=model.metadata.geometry,
-            bits=model.metadata.bits,
-            demo=model.metadata.name == DEMO,
+            geometry=metadata.geometry,
+            bits=metadata.bits,
+            demo=metadata.name == DEMO,
         )
         self.classifier: Classifier | None = None
         try:
@@ -63,28 +85,66 @@ class Inspector:
         threshold = model.metadata.calibration.threshold if threshold is None else threshold
         if not 0 < np.float32(threshold) < 1:
             raise FlawlineError(f"the threshold must lie between 0 and 1, got {threshold}")
+        if model.metadata.rules is not None:
+            raise ModelError(f"{model.name} has rules, which this release cannot apply: upgrade Flawline")
         return open_fastest(model.name, backend, lambda candidate: cls(model, candidate, threshold))
 
     def inspect(
         self, pixels: RawPixels, part_id: str = "", *, threshold: float | None = None, bits: int | None = None
     ) -> Result:
-        """Whatever goes wrong with this part is its ERROR result."""
+        """A whole scan. Whatever is wrong with it is its ERROR result."""
+        inspection = PartInspection(self, part_id, threshold)
         try:
             pixel_format = format_of(pixels, bits=bits or self.info.bits)
             self.info.geometry.check(*pixels.shape[:2])
-            grey = Strip(0, pixel_format, pixels).grey()
+            inspection.add(Strip(0, pixel_format, pixels))
         except PartError as error:
             return Result.failed(part_id, error, self.info)
-        result = Inspection(self, part_id, threshold).finish(grey)
-        if self.classifier and result.defects:
-            try:
-                return name_defects(self.classifier, result, cut_windows(result.defects, grey))
-            except Exception as error:
-                _log.warning("Part %r: its defects could not be named: %s", part_id, error)
-        return result
+        judged = inspection.finish()
+        return name_defects(self.classifier, judged) if self.classifier and judged.needs_names else judged.result
+
+    def verdict(
+        self, part_id: str, outputs: Outputs, threshold: float, checks: Checks, timings: Timings, *, wraps: bool
+    ) -> Result:
+        """The one place where an OK is made, for a part and for a web's section."""
+        defects: tuple[Defect, ...] = ()
+        metadata, width = self.model.metadata, checks.width
+        if outputs.ok:
+            with timings.of("check"):
+                checks.before_ok()
+            mask, count = Mask.clean(len(outputs.mask), width), 0
+        else:
+            with timings.of("defects"):
+                spread, scale = metadata.contract.mask_spread_cells, metadata.geometry.px_per_mm
+                kind = UNKNOWN if metadata.classifier else None
+                mask, defects, count = describe(outputs, threshold, width, spread, scale, wraps=wraps, kind=kind)
+        return Result(
+            part_id,
+            Verdict.OK if outputs.ok else Verdict.NOK,
+            score=outputs.score,
+            threshold=threshold,
+            defects=defects,
+            defect_count=count,
+            mask_runs=mask,
+            model=self.info.name,
+            model_sha256=self.info.sha256,
+            backend=self.info.backend,
+            timings_ms=dict(timings),
+            brightness=checks.brightness(),
+            focus=checks.focus(),
+        )
 
     def measurer(self, most_rows: int) -> Measurer:
         return Measurer(self.info.geometry, most_rows, whole_width=self.model.metadata.capture is None)
+
+    def self_test(self) -> None:
+        self_test(self.segmenter, self.model.metadata.known_answer)
+
+    def prepare_for_strips(self) -> None:
+        """Compile and test the tiles that a camera's pace leads to: all the early ones, or all but the last."""
+        if count := len(plan_stops(self.segmenter)):
+            for early_tiles in (count, count - 1):
+                self_test(self.segmenter, self.model.metadata.known_answer, prepare=True, early_tiles=early_tiles)
 
     def close(self) -> None:
         self.segmenter.close()
@@ -98,108 +158,88 @@ class Inspector:
         self.close()
 
 
-class Inspection:
-    """One part, up to its verdict. Each method takes all of its grey lines so far, and any thread may call."""
+class PartInspection:
+    """One part: `add` its strips, `advance` for each tile that has arrived if there is time, and `finish`.
+
+    One thread adds and never waits, while any others do the work.
+    """
+
+    is_behind = False
+    """There is always room for the next strip."""
 
     def __init__(
         self, inspector: Inspector, part_id: str, threshold: float | None = None, sender: Sender | None = None
     ) -> None:
         """With a `sender`, rows that its line has sent before overrule an OK."""
-        self._inspector, self._info, self._part_id, self._sender = inspector, inspector.info, part_id, sender
+        self._inspector, self._part_id, self._sender = inspector, part_id, sender
+        self._geometry = geometry = inspector.info.geometry
         self._threshold = float(np.float32(threshold or inspector.info.threshold))
-        self._measurer = inspector.measurer(self._info.geometry.lines.max)
-        self._sweep: Sweep | None = None
-        self._timings_ms = dict.fromkeys(("check", "engine", "defects"), 0.0)
-        self._error: PartError | None = None
+        self._order = StripOrder(geometry)
+        self._rows = RowBuffer(geometry.lines.max, inspector.segmenter.contract.channels)
+        self._measurer = inspector.measurer(geometry.lines.max)
+        self._tiles: TiledScan | None = None
+        self._timings = Timings(float, check=0.0, engine=0.0, defects=0.0)
+        self._failure: Exception | None = None
         self._working = threading.Lock()
-        self._finished = self._is_remembered = False
+        self._is_remembered = self.is_complete = self.is_over = False
 
-    def is_due(self, pixels: Pixels) -> bool:
-        """Whether a tile has arrived for `advance`."""
-        return self._next_stop(pixels) is not None
+    @property
+    def scan(self) -> Pixels | None:
+        """In grey, once all of it has come."""
+        return self._rows.grey if self.is_complete else None
 
-    def advance(self, pixels: Pixels) -> None:
+    def add(self, strip: Strip) -> None:
+        """The strip's pixels must not change afterwards."""
+        self._order.accept(strip)
+        if self._order.rows > (most := self._geometry.lines.max):
+            raise self._geometry.refusal(f"over {most} lines long", "mark each scan's last strip")
+        if len(strip.pixels):
+            self._rows.append(strip)
+            self._tiles = self._tiles or TiledScan(self._inspector.segmenter, self._threshold, strip.pixels.shape[1])
+
+    def end(self) -> None:
+        self.is_complete = True
+
+    def tiles_arrived(self) -> int:
+        return self._tiles.tiles_arrived(self._order.rows) if self._tiles else 0
+
+    def advance(self) -> None:
         """Do one tile's share of the work. A failure is kept for `finish`."""
         with self._working:
-            if self._finished:
+            if self.is_complete or self._failure or not self._tiles:
                 return
             try:
-                with self._timing("check"):
-                    self._measurer.extend(pixels)
-                with self._timing("engine"):
-                    if stop := self._next_stop(pixels):
-                        self._sweeping(pixels).advance(pixels, stop)
-            except PartError as error:
-                self._error = error
+                with self._timings.of("check"):
+                    self._measurer.extend(self._rows.grey)
+                with self._timings.of("engine"):
+                    self._tiles.advance(self._rows.pixels)
+            except Exception as error:
+                self._failure = error
 
-    def finish(self, pixels: Pixels) -> Result:
+    def finish(self) -> Judged:
+        """Check the capture, search what is left, and give the verdict."""
+        grey, timings, focus, self.is_over = self._rows.grey, self._timings, None, True
         with self._working:
-            self._finished, focus = True, None
             try:
-                if self._error:
-                    raise self._error
-                if not len(pixels):
+                if self._failure:
+                    raise self._failure
+                if not self._tiles:
                     raise PartError(Cause.MALFORMED_SCAN, "the scan has no pixels")
-                self._info.geometry.check(*pixels.shape)
-                with self._timing("check"):
-                    checks = Checks(self._measurer.finish(pixels), self._inspector.limits, self._sender)
+                self._geometry.check(*grey.shape)
+                with timings.of("check"):
+                    checks = Checks(self._measurer.finish(grey), self._inspector.limits, self._sender)
                     self._is_remembered, focus = True, checks.focus()
                     checks.before_verdict()
-                with self._timing("engine"):
-                    outputs = self._inspector.segmenter.finish(pixels, self._threshold, self._sweep)
-                return self.conclude(outputs, checks, pixels.shape, wraps=self._info.geometry.full_turn)
+                with timings.of("engine"):
+                    outputs = self._tiles.finish(self._rows.pixels)
+                wraps = self._geometry.full_turn
+                result = self._inspector.verdict(self._part_id, outputs, self._threshold, checks, timings, wraps=wraps)
             except PartError as error:
-                return replace(Result.failed(self._part_id, error, self._info), focus=focus)
+                result = replace(Result.failed(self._part_id, error, self._inspector.info), focus=focus)
+        return Judged(0, len(grey), result, functools.partial(cut_windows, result.defects, grey))
 
-    def abandon(self, pixels: Pixels) -> None:
-        """For a part that got no verdict. Its rows are in the camera's buffers all the same. This never waits."""
-        if self._sender and not self._is_remembered and len(pixels) > 1:
-            rows = Rows(self._measurer.sample(pixels))
+    def abandon(self) -> None:
+        """If it was never checked, its rows are in the camera's buffers all the same. This never waits."""
+        if self._sender and not self._is_remembered and len(grey := self._rows.grey) > 1:
+            rows = Rows(self._measurer.sample(grey))
             self._sender.recent.add(self._sender, rows.prints, rows.distinctive)
-
-    def conclude(self, outputs: Outputs, checks: Checks, shape: tuple[int, int], *, wraps: bool) -> Result:
-        """The one place where an OK is made."""
-        info, threshold = self._info, self._threshold
-        defects: tuple[Defect, ...] = ()
-        mask, count = Mask.clean(*shape), 0
-        if outputs.checked(threshold).ok:
-            with self._timing("check"):
-                checks.before_ok()
-        else:
-            scale, kind = info.geometry.px_per_mm, UNKNOWN if self._inspector.model.metadata.classifier else None
-            with self._timing("defects"):
-                mask, defects, count = describe(outputs, threshold, shape[1], scale, wraps=wraps, kind=kind)
-        return Result(
-            self._part_id,
-            Verdict.OK if outputs.ok else Verdict.NOK,
-            score=outputs.score,
-            threshold=threshold,
-            defects=defects,
-            defect_count=count,
-            mask_runs=mask,
-            model=info.name,
-            model_sha256=info.sha256,
-            backend=info.backend,
-            timings_ms=self._timings_ms,
-            brightness=checks.brightness(),
-            focus=checks.focus(),
-        )
-
-    def _next_stop(self, pixels: Pixels) -> int | None:
-        stops = self._inspector.segmenter.stops
-        if self._error or not stops or not stops[0] < len(pixels) < self._info.geometry.lines.typical - _LAST_LINES:
-            return None
-        return next((stop for stop in stops if self._sweeping(pixels).can_reach(stop, len(pixels))), None)
-
-    def _sweeping(self, pixels: Pixels) -> Sweep:
-        if self._sweep is None:
-            geometry = self._info.geometry
-            shape = geometry.lines.max, pixels.shape[1]
-            self._sweep = self._inspector.segmenter.sweep(shape, self._threshold, wraps=geometry.full_turn)
-        return self._sweep
-
-    @contextmanager
-    def _timing(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._timings_ms[stage] += 1000 * (time.perf_counter() - started)

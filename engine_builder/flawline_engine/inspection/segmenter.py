@@ -1,148 +1,132 @@
-"""A model's engines on one backend, and the choice between tiles and whole scans."""
+"""A segmenter's graph, compiled for one backend."""
 
-import functools
 import math
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 
+from flawline.contract import SegmenterContract
+from flawline.errors import EngineError
+from flawline.mask import Bools
 from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
-from flawline.scan import Pixels
-from flawline_engine.backends import Backend, uses_gpu
-from flawline_engine.graph.fold_resizes import fold_resizes
-from flawline_engine.graph.pack_pixels import widen_stems
-from flawline_engine.graph.segmenter import MULTIPLE_PX, Processing, assemble, network_of, specialise
-from flawline_engine.inspection.outputs import Engine, Outputs, open_engine
-from flawline_engine.inspection.self_test import self_test
-from flawline_engine.inspection.tiled_scan import OUTLINED_LINES, Pass, Sweep
-from flawline_engine.model import Model
-
-LONG_LINES = 1024
-"""A tile's context is computed twice, so tiles are long unless an answer is near."""
-_TAIL_LINES, _SHORT_LINES = 208, 160
-"""What is left for after the last line, and the tile before that. Each takes less time than a camera needs for it."""
-_ONE_TILE_PX = 6_000_000
-"""A scan up to this size that has arrived whole is not cut up."""
+from flawline.scan import Floats, Pixels
+from flawline_engine.backends import Backend
+from flawline_engine.backends.opening import open_runner
+from flawline_engine.backends.runner import Runner, Sizes
+from flawline_engine.graph.builder import floats
+from flawline_engine.graph.specialise import specialise
+from flawline_engine.graph.tensors import HEAT, MASK, OK, PIXELS, SCORE, THRESHOLD, output_shapes
 
 
-def whole_scan_graph(model: Model) -> onnx.ModelProto:
-    """What a GPU is given. It answers a whole scan at once, so tiles would gain it nothing."""
-    return specialise(model.proto)
+class Task(Enum):
+    """What the graph is run for. Each has a runner of its own."""
+
+    WHOLE_SCAN = auto()
+    SEARCH = auto()
+    """A tile's heat map, without the work that only a mask needs."""
+    OUTLINE = auto()
+    """A tile's mask."""
+
+
+_TILE_ROWS = {Task.SEARCH: 1024, Task.OUTLINE: 192}
+"""A tile's context is computed twice, so searched tiles are long. Outlined ones hold little more than a defect."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the graph returned for one scan. The caller owns the arrays."""
+
+    ok: bool
+    score: float
+    mask: NDArray[np.uint8]
+    """(rows, width / 8): `np.packbits` along each row. Empty from a search."""
+    heat: Floats
+    """(rows / 8, width / 8)"""
+
+    def checked(self, threshold: float) -> Self:
+        """The verdict, the score and the heat map are three views of one answer. A failing engine splits them."""
+        peak = float(self.heat.max())
+        if not math.isfinite(self.score) or not math.isfinite(peak):
+            raise EngineError("the engine returned a score that is not a number")
+        if self.ok != (self.score <= np.float32(threshold)) or peak != self.score:
+            raise EngineError(f"the engine contradicts itself: ok={self.ok}, score {self.score}, highest cell {peak}")
+        return self
+
+    def marks(self, width: int) -> Bools:
+        """(rows, width)"""
+        return np.unpackbits(self.mask, axis=1, count=width).view(bool)
 
 
 class Segmenter:
-    """Built, self-tested and warm. Any number of threads may use it."""
+    """Any number of threads may use it."""
 
-    def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._backend, self._geometry = model, backend, model.metadata.geometry
-        self._processing = processing = Processing.of(model.metadata)
-        self.tileable = processing.lean and all(band.axis == "x" for band in processing.ignored)
-        """False where the result depends on whole-scan statistics or on lines' numbers."""
-        self._tiled = self.tileable and not uses_gpu(backend)
-        self.stops = self._plan() if self._tiled else []
-        """Where the tiles end that can be searched before the last line. Only the final one is short."""
-        self._passes: tuple[Pass, Pass] | None = None
+    def __init__(
+        self, graph: onnx.ModelProto, contract: SegmenterContract, geometry: Geometry, backend: Backend
+    ) -> None:
+        self._graph, self.contract, self.geometry, self.backend = graph, contract, geometry, backend
+        self.tiles_parts = contract.tileable and not backend.uses_gpu
+        """A GPU answers a whole scan at once, so only its webs are tiled."""
+        self._runners: dict[Task, Runner] = {}
         self._opening = threading.Lock()
-        with ExitStack() as self._engines:
-            self._whole = self.passes()[0].engine if self._tiled else self._open_whole()
-            self.device, self.precision = self._whole.runner.device, self._whole.runner.precision
-            self_test(
-                lambda scan, threshold: self._rehearse(scan, threshold, ()), model.metadata.known_answer, self._geometry
-            )
-            # The second run takes the path that parts will take, a CUDA graph included.
-            self.self_test()
-            self._engines = self._engines.pop_all()
+        runner = self.runner(Task.SEARCH if self.tiles_parts else Task.WHOLE_SCAN)
+        self.device, self.precision = runner.device, runner.precision
 
-    def finish(self, scan: Pixels, threshold: float, sweep: Sweep | None = None) -> Outputs:
-        """`sweep` holds whatever was done while the scan arrived."""
-        if not self._tiled:
-            return self._whole.run(scan, threshold)
-        sweep = sweep or self.sweep(scan.shape, threshold, wraps=self._geometry.full_turn)
-        if scan.size > _ONE_TILE_PX or (self.stops and sweep.searched >= self.stops[0]):
-            for stop in self.stops[:-1]:
-                if sweep.can_reach(stop, len(scan)):
-                    sweep.advance(scan, stop)
-        return sweep.finish(scan)
+    def run(self, task: Task, pixels: Pixels, threshold: float, *, prepare: bool = False) -> Outputs:
+        """`pixels` has the model's channels, in any memory layout. `prepare` says that many of its shape will come."""
+        # OpenVINO would read beyond an empty array, and can crash.
+        if not pixels.size:
+            raise EngineError("the engine was given no pixels")
+        runner, pixels = self.runner(task), np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
+        if prepare:
+            runner.prepare(pixels.shape)
+        found = runner.run({PIXELS: pixels, THRESHOLD: floats([threshold])})
+        mask = found.get(MASK, np.zeros((0, 0), np.uint8))
+        return Outputs(bool(found[OK][0]), float(found[SCORE][0]), mask, found[HEAT]).checked(threshold)
 
-    def sweep(self, shape: tuple[int, int], threshold: float, *, wraps: bool) -> Sweep:
-        return Sweep(*self.passes(), shape, threshold, wraps=wraps)
+    def tile_rows(self, task: Task) -> int:
+        """How many rows a usual tile judges."""
+        return self.contract.in_strides(_TILE_ROWS[task])
 
-    def self_test(self) -> None:
-        self_test(self.finish, self._model.metadata.known_answer, self._geometry)
+    def context_rows(self, task: Task) -> int:
+        """How many more it needs above and below those."""
+        reach_px = self.contract.mask_reach_px if task is Task.OUTLINE else self.contract.heat_reach_px
+        # So that no tile is shorter than the shortest scan that a graph takes.
+        return self.contract.in_strides(max(reach_px, MIN_SIDE_PX // 2))
 
-    def prepare_for_strips(self) -> None:
-        """Compile and test the tiles that a camera's pace leads to."""
-        for stops in (self.stops, self.stops[:-1]) if self.stops else ():
-            rehearse = functools.partial(self._rehearse, stops=stops)
-            self_test(rehearse, self._model.metadata.known_answer, self._geometry)
-
-    def passes(self) -> tuple[Pass, Pass]:
-        """The engines for tiles, built when they are first asked for."""
-        with self._opening:
-            if self._passes is None:
-                # A tile is cut with the other end of a full turn already attached.
-                graph = assemble(self._network(), replace(self._processing, full_turn=False))
-                self._passes = (
-                    self._pass(graph, LONG_LINES, outline=False),
-                    self._pass(graph, OUTLINED_LINES, outline=True),
-                )
-            return self._passes
+    def runner(self, task: Task) -> Runner:
+        """Compiled when it is first asked for."""
+        if task not in self._runners:
+            with self._opening:
+                if task not in self._runners:
+                    self._runners[task] = self._open(task)
+        return self._runners[task]
 
     def close(self) -> None:
-        self._engines.close()
+        for runner in self._runners.values():
+            runner.close()
 
-    def _plan(self) -> list[int]:
-        context = self._processing.context_lines(outline=False)
-        head = context if self._geometry.full_turn else 0
-        blocks = (self._geometry.lines.typical - max(_TAIL_LINES, context) - _SHORT_LINES - head) // MULTIPLE_PX
-        if blocks * MULTIPLE_PX < LONG_LINES // 2:
-            return []
-        count = math.ceil(blocks * MULTIPLE_PX / LONG_LINES)
-        stops = [head + blocks // count * MULTIPLE_PX * number for number in range(1, count + 1)]
-        return [*stops, head + blocks * MULTIPLE_PX + _SHORT_LINES]
+    def _open(self, task: Task) -> Runner:
+        contract, geometry, rows = self.contract, self.geometry, self.geometry.lines
+        if task is not Task.WHOLE_SCAN:
+            height = self.tile_rows(task) + 2 * self.context_rows(task)
+            rows = Extent(MIN_SIDE_PX, height, 2 * height)
+        graph = specialise(self._graph, contract, tile=task is not Task.WHOLE_SCAN, mask=task is not Task.SEARCH)
+        runner = open_runner(self.backend, graph, contract, scan_sizes(rows, geometry.width, contract.channels))
+        if task is Task.OUTLINE:
+            usual_rows = rows.typical if geometry.full_turn else min(rows.typical, geometry.lines.typical)
+            runner.prepare((usual_rows, geometry.width.typical, contract.channels))
+        return runner
 
-    def _rehearse(self, scan: Pixels, threshold: float, stops: Sequence[int]) -> Outputs:
-        """Segment `scan`, and have the engines prepare for each shape on the way."""
-        if not self._tiled:
-            return replace(self._whole, preparing=True).run(scan, threshold)
-        find, outline = self.passes()
-        sweep = Sweep(
-            replace(find, engine=replace(find.engine, preparing=True)),
-            outline,
-            scan.shape,
-            threshold,
-            wraps=self._geometry.full_turn,
-        )
-        for stop in stops:
-            sweep.advance(scan, stop)
-        return self.finish(scan, threshold, sweep)
 
-    def _network(self) -> onnx.GraphProto:
-        network = network_of(self._model.proto)
-        if uses_gpu(self._backend):
-            return network
-        network = network if self._processing.lean else fold_resizes(network)
-        return widen_stems(network) if self._backend.startswith(Backend.OPENVINO) else network
-
-    def _open_whole(self) -> Engine:
-        if uses_gpu(self._backend):
-            return self._open(whole_scan_graph(self._model), self._geometry)
-        return self._open(specialise(assemble(self._network(), self._processing)), self._geometry)
-
-    def _pass(self, graph: onnx.ModelProto, lines: int, *, outline: bool) -> Pass:
-        context = self._processing.context_lines(outline=outline)
-        height = lines + 2 * context
-        tiles = replace(self._geometry, lines=Extent(MIN_SIDE_PX, height, 2 * height))
-        engine = self._open(specialise(graph, outline=outline), tiles)
-        if outline:
-            usual = height if self._geometry.full_turn else min(height, self._geometry.lines.typical)
-            engine.prepare((usual, self._geometry.width.typical))
-        return Pass(engine, context)
-
-    def _open(self, graph: onnx.ModelProto, geometry: Geometry) -> Engine:
-        engine = open_engine(self._backend, graph, geometry)
-        self._engines.callback(engine.close)
-        return engine
+def scan_sizes(rows: Extent, width: Extent, channels: int) -> Sizes:
+    return Sizes(
+        smallest=(rows.min, width.min, channels),
+        typical=(rows.typical, width.typical, channels),
+        largest=(rows.max, width.max, channels),
+        outputs=lambda shape: output_shapes(*shape[:2]),
+    )

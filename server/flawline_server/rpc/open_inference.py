@@ -12,8 +12,9 @@ from flawline.errors import PartError
 from flawline.oip.v2 import messages_pb2 as oip
 from flawline.result import ModelInfo, Result
 from flawline.v1 import inspection_pb2 as pb
-from flawline_engine.graph.segmenter import MASK, PIXELS, SCORE
-from flawline_server.pipeline import Part, Station
+from flawline_engine.graph.tensors import MASK, PIXELS, SCORE
+from flawline_server.pipeline import Pipeline
+from flawline_server.rpc.service import inspect_whole
 
 SERVICE = "inference.GRPCInferenceService"
 VERDICT, VERSION = "verdict", "1"
@@ -22,8 +23,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class OpenInferenceService:
-    def __init__(self, station: Station) -> None:
-        self._station = station
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self.ready = True
 
     def add_to(self, server: grpc.aio.Server) -> None:
@@ -44,7 +45,7 @@ class OpenInferenceService:
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
     async def _live(self, request: oip.ServerRequest, context: Context) -> oip.Affirmation:
-        return oip.Affirmation(yes=not self._station.supervisor.fault)
+        return oip.Affirmation(yes=not self._pipeline.supervisor.fault)
 
     async def _ready(self, request: oip.ServerRequest, context: Context) -> oip.Affirmation:
         return oip.Affirmation(yes=self.ready)
@@ -53,7 +54,7 @@ class OpenInferenceService:
         return oip.ServerMetadata(name="flawline", version=metadata.version("flawline"))
 
     async def _model_ready(self, request: oip.ModelRequest, context: Context) -> oip.Affirmation:
-        known = request.name in self._station.models.serving and request.version in ("", VERSION)
+        known = request.name in self._pipeline.models.serving and request.version in ("", VERSION)
         return oip.Affirmation(yes=self.ready and known)
 
     async def _model_metadata(self, request: oip.ModelRequest, context: Context) -> oip.ModelMetadata:
@@ -75,15 +76,14 @@ class OpenInferenceService:
             scan = _as_strip(request)
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        part = Part(self._station, scan, context.peer())
-        part.add(scan, last=True)
-        return _as_response(wire.decode_result(await part.answer()), wanted)
+        result = await inspect_whole(self._pipeline, scan, context.peer())
+        return _as_response(wire.decode_result(result), wanted)
 
     async def _find(self, name: str, version: str, context: Context) -> ModelInfo:
         if version not in ("", VERSION):
             await context.abort(grpc.StatusCode.NOT_FOUND, f"every model has the one version {VERSION}")
         try:
-            return self._station.models.find(name).info
+            return self._pipeline.models.find(name).info
         except PartError as error:
             await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
 

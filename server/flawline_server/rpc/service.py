@@ -1,4 +1,4 @@
-"""The gRPC handlers."""
+"""The gRPC handlers. Each call that brings scans becomes jobs for the pipeline."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,9 +10,9 @@ from flawline import wire
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.v1 import inspection_pb2 as pb
 from flawline.v1.inspection_pb2_grpc import InspectionServiceServicer
-from flawline_server.pipeline import Part, Station
+from flawline_server.jobs import Part, Web
+from flawline_server.pipeline import Pipeline
 from flawline_server.rpc.part_stream import PartStream
-from flawline_server.web_stream import inspect_web
 
 MAX_STREAMS, MAX_STREAMS_A_CONNECTION = 1024, 128
 _STATUS = {
@@ -23,9 +23,15 @@ _STATUS = {
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
+async def inspect_whole(pipeline: Pipeline, scan: pb.Strip, peer: str) -> pb.Result:
+    part = Part(scan, peer, pipeline.settings)
+    part.put(scan, last=True)
+    return await pipeline.start(part)
+
+
 class InspectionService(InspectionServiceServicer):
-    def __init__(self, station: Station) -> None:
-        self._station = station
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self._streams: set[PartStream] = set()
         self._peers: list[str] = []
 
@@ -37,7 +43,7 @@ class InspectionService(InspectionServiceServicer):
         self, request_iterator: AsyncIterator[pb.InspectStreamRequest], context: Context
     ) -> AsyncIterator[pb.InspectStreamResponse]:
         async with self._counted(context) as peer:
-            self._streams.add(stream := PartStream(self._station, peer, request_iterator))
+            self._streams.add(stream := PartStream(self._pipeline, peer, request_iterator))
             try:
                 async for result in stream.results():
                     yield pb.InspectStreamResponse(result=result)
@@ -48,27 +54,33 @@ class InspectionService(InspectionServiceServicer):
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping: later parts were not read")
 
     async def Inspect(self, request: pb.InspectRequest, context: Context) -> pb.InspectResponse:
-        part = Part(self._station, request.scan, context.peer())
-        part.add(request.scan, last=True)
-        return pb.InspectResponse(result=await part.answer())
+        return pb.InspectResponse(result=await inspect_whole(self._pipeline, request.scan, context.peer()))
 
     async def InspectWeb(
         self, request_iterator: AsyncIterator[pb.InspectWebRequest], context: Context
     ) -> AsyncIterator[pb.InspectWebResponse]:
         async with self._counted(context) as peer:
-            async for response in inspect_web(self._station, peer, aiter(request_iterator)):
-                yield response
+            if not (request := await anext(requests := aiter(request_iterator), None)):
+                return
+            web, first_row = Web(request.strip, peer, self._pipeline.settings, requests), 0
+            try:
+                while not web.is_over:
+                    answer = await self._pipeline.inspect(web)
+                    yield pb.InspectWebResponse(first_line=first_row, lines=answer.rows, result=answer.result)
+                    first_row += answer.rows
+            finally:
+                web.release()
 
     async def Classify(self, request: pb.ClassifyRequest, context: Context) -> pb.ClassifyResponse:
         try:
-            classifier = self._station.models.find_classifier(request.model)
-            found = await self._station.naming.classify(classifier, request, context.peer())
+            classifier = self._pipeline.models.find_classifier(request.model)
+            found = await self._pipeline.classifying.classify(classifier, request, context.peer())
         except PartError as error:
             await context.abort(_STATUS.get(error.cause, grpc.StatusCode.INTERNAL), str(error))
         return wire.encode_classifications(classifier.info, found)
 
     async def ListModels(self, request: pb.ListModelsRequest, context: Context) -> pb.ListModelsResponse:
-        models = self._station.models
+        models = self._pipeline.models
         return pb.ListModelsResponse(
             models=[wire.encode_model(inspector.info) for inspector in models.serving.values()],
             classifiers=[wire.encode_classifier(classifier.info) for classifier in models.classifiers.values()],
@@ -76,7 +88,7 @@ class InspectionService(InspectionServiceServicer):
 
     async def Report(self, request: pb.ReportRequest, context: Context) -> pb.ReportResponse:
         try:
-            stored = await self._station.recorder.report(request.outcomes, self._station.models.serving)
+            stored = await self._pipeline.recorder.report(request.outcomes, self._pipeline.models.serving)
         except FlawlineError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         return pb.ReportResponse(stored=stored)

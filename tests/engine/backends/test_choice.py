@@ -7,7 +7,7 @@ import pytest
 
 from flawline.errors import EngineError
 from flawline_engine.backends import Backend
-from flawline_engine.inspection.outputs import open_engine
+from models import WholeScans
 
 
 @pytest.fixture(autouse=True)
@@ -32,11 +32,11 @@ def test_a_named_backend_never_falls_back(flawline, backend):
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
-def test_onnx_runtime_may_not_move_to_the_cpu_in_silence(graph, small, monkeypatch):
+def test_onnx_runtime_may_not_move_to_the_cpu_in_silence(demo, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
     with pytest.raises(EngineError, match="CUDA"):
-        open_engine(Backend.ONNXRUNTIME_CUDA, graph, small)
+        WholeScans(Backend.ONNXRUNTIME_CUDA, demo)
 
 
 WATCHED = """

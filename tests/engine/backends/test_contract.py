@@ -8,16 +8,15 @@ import pytest
 
 from flawline.errors import EngineError
 from flawline.mask import iou
-from flawline.scan import PixelFormat, Strip
 from flawline_engine.backends import Backend
-from flawline_engine.graph.segmenter import specialise
-from flawline_engine.inspection.classifier import CONFIDENCE_TOLERANCE, Classifier
+from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.inspection.inspector import Inspector
-from flawline_engine.inspection.outputs import open_engine
-from flawline_engine.inspection.self_test import SCORE_TOLERANCE, unpack_mask
-from flawline_engine.inspection.web import Web
-from scenes import with_blot
+from flawline_engine.inspection.segmenter import Task
+from flawline_engine.inspection.web import WebInspection
+from models import WholeScans, sections_of
+from scenes import as_strips, with_blot
 
+SCORE_TOLERANCE, CONFIDENCE_TOLERANCE = 0.02, 0.05
 ON_A_GPU = [pytest.param(backend, marks=pytest.mark.gpu) for backend in (Backend.TENSORRT, Backend.ONNXRUNTIME_CUDA)]
 
 
@@ -30,14 +29,14 @@ def backend(request):
 
 
 @pytest.fixture
-def engine(backend, graph, small):
-    with closing(open_engine(backend, graph, small)) as engine:
+def engine(backend, demo, small):
+    with closing(WholeScans(backend, demo, small)) as engine:
         yield engine
 
 
 @pytest.fixture(scope="module")
-def exact(graph, small):
-    return open_engine(Backend.OPENVINO_F32, graph, small)
+def exact(demo, small):
+    return WholeScans(Backend.OPENVINO_F32, demo, small)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +48,7 @@ def test_a_defect_is_marked_where_it_is(engine, crop):
     scan, disc = with_blot(crop, 100, 150)
     outputs = engine.run(scan, 0.6)
     assert not outputs.ok
-    assert iou(unpack_mask(outputs, 203), disc) > 0.85
+    assert iou(outputs.marks(203), disc) > 0.85
     assert engine.run(crop, 0.6).ok
 
 
@@ -58,7 +57,7 @@ def test_any_admitted_size_agrees_with_fp32(engine, exact, good, shape):
     scan, _ = with_blot(good[: shape[0], 300 : 300 + shape[1]], 60, shape[1] - 25)
     outputs, expected = engine.run(scan, 0.6), exact.run(scan, 0.6)
     assert abs(outputs.score - expected.score) <= SCORE_TOLERANCE
-    assert iou(unpack_mask(outputs, shape[1]), unpack_mask(expected, shape[1])) > 0.97
+    assert iou(outputs.marks(shape[1]), expected.marks(shape[1])) > 0.97
 
 
 def test_the_threshold_changes_without_a_rebuild(engine, crop):
@@ -83,24 +82,25 @@ def test_outputs_belong_to_the_caller(engine, crop):
 def test_concurrent_requests_get_their_own_answers(engine, crop):
     def found_at(y):
         scan, _ = with_blot(crop[: 200 + y % 3], y, 100)
-        return np.argwhere(unpack_mask(engine.run(scan, 0.6), 203))[:, 0].mean()
+        return np.argwhere(engine.run(scan, 0.6).marks(203))[:, 0].mean()
 
     places = list(range(30, 170, 5))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(found_at, places)) == pytest.approx(places, abs=2)
 
 
-def test_a_graph_without_the_outline_gives_the_same_heat(backend, demo, engine, small, crop):
+def test_a_search_gives_the_same_heat_as_an_outline(engine, crop):
     scan, _ = with_blot(crop, 100, 100)
-    with closing(open_engine(backend, specialise(demo.proto, outline=False), small)) as finder:
-        assert finder.run(scan, 0.6).heat == pytest.approx(engine.run(scan, 0.6).heat, abs=SCORE_TOLERANCE)
+    searched, outlined = (engine.segmenter.run(task, scan, 0.6) for task in (Task.SEARCH, Task.OUTLINE))
+    assert searched.heat == pytest.approx(outlined.heat, abs=SCORE_TOLERANCE)
+    assert (searched.mask.size, outlined.mask.any()) == (0, True)
 
 
 def test_a_failure_is_an_engine_error_and_the_next_run_works(engine, crop):
     with pytest.raises(EngineError):
         engine.run(np.zeros((0, 0), np.uint8), 0.6)
     with pytest.raises(EngineError):
-        engine.runner.run({"pixels": np.zeros((200, 200, 2), np.uint8), "threshold": np.ones(1, np.float32)})
+        engine.run(np.zeros((200, 200, 2), np.uint8), 0.6)
     assert engine.run(crop, 0.6).ok
 
 
@@ -111,8 +111,7 @@ def test_full_scans_and_webs_agree_with_the_default_backend(backend, demo, inspe
             assert result.verdict == expected.verdict
             assert abs(result.score - expected.score) <= SCORE_TOLERANCE
             assert iou(result.mask, expected.mask) > 0.97
-        web = Web(other, "web")
-        sections = [*web.add(Strip(0, PixelFormat.MONO8, with_blot(good[:900], 500, 700)[0])), web.end()]
+        sections = sections_of(WebInspection(other, "web"), as_strips([with_blot(good[:900], 500, 700)[0]]))
         assert [round(d.y + d.height / 2, -1) for section in sections for d in section.result.defects] == [500]
 
 
@@ -131,4 +130,4 @@ def test_a_classifier_agrees_with_fp32_singly_in_batches_and_from_several_thread
 @pytest.mark.parametrize("backend", [Backend.OPENVINO, *ON_A_GPU])
 def test_the_papers_network_passes_its_self_test(backend, paper, good):
     with Inspector.open(paper, backend) as inspector:
-        assert 0 < inspector.inspect(good).score < 1
+        assert inspector.inspect(with_blot(good[:373, 400:641], 200, 99, contrast=0.8)[0]).verdict == "NOK"

@@ -12,7 +12,7 @@ from flawline.metadata import Extent
 from flawline_engine.backends import Backend
 from flawline_engine.inspection.classifier import Classifier
 from flawline_engine.inspection.inspector import Inspector
-from flawline_engine.inspection.outputs import open_engine
+from models import WholeScans
 from scenes import with_blot
 
 
@@ -22,8 +22,8 @@ def defective(good):
 
 
 @pytest.fixture
-def start(gpu, graph, small):
-    return lambda geometry=small: closing(open_engine(Backend.TENSORRT, graph, geometry))
+def start(gpu, demo, small):
+    return lambda geometry=small: closing(WholeScans(Backend.TENSORRT, demo, geometry))
 
 
 def plans():
@@ -44,7 +44,7 @@ def test_no_failing_call_passes_a_defect_leaks_or_goes_unnoticed(gpu, start, def
         monkeypatch.setenv("FLAWLINE_CACHE", str(tmp_path / str(gpu.fail_at)))
         with start() as engine:
             for _ in range(3):
-                assert not engine.run(defective, 0.6).checked(0.6).ok
+                assert not engine.run(defective, 0.6).ok
 
     lifetime()
     calls = len(gpu.calls)
@@ -68,7 +68,7 @@ def test_an_execution_that_does_nothing_does_not_repeat_the_last_pass(gpu, start
         assert engine.run(good[:128, 400:512], 0.6).ok
         gpu.silent = True
         with pytest.raises(EngineError, match="not a number"):
-            engine.run(defective, 0.6).checked(0.6)
+            engine.run(defective, 0.6)
 
 
 def test_a_silent_classifier_repeats_no_earlier_answer_and_leaks_nothing(gpu, kinds, patches):
@@ -82,11 +82,11 @@ def test_a_silent_classifier_repeats_no_earlier_answer_and_leaks_nothing(gpu, ki
 
 def test_a_silent_engine_fails_its_self_test_and_auto_moves_on(gpu, demo, caplog):
     gpu.silent = True
-    with pytest.raises(EngineError, match="self-test"):
+    with pytest.raises(EngineError, match="not a number"):
         Inspector.open(demo, Backend.TENSORRT)
     with caplog.at_level("INFO"), Inspector.open(demo) as inspector:
         assert inspector.info.backend == "openvino"
-    assert "Not using tensorrt: the engine failed its self-test" in caplog.text
+    assert "Not using tensorrt: the engine returned a score that is not a number" in caplog.text
 
 
 def test_the_cache_is_keyed_by_version_and_sizes(gpu, start, small):

@@ -11,13 +11,14 @@ from scipy import special
 from flawline.errors import ModelError
 from flawline.patches import PATCH_PX
 from flawline.scan import Floats, Pixels
-from flawline_engine.backends import Backend, open_runner
+from flawline_engine.backends import Backend
+from flawline_engine.backends.opening import open_runner
 from flawline_engine.graph.builder import floats
-from flawline_engine.graph.classifier import BLANK_VARIANCE, CONFIDENCES, assemble_classifier
-from flawline_engine.graph.segmenter import PIXELS
+from flawline_engine.graph.tensors import CONFIDENCES, PIXELS
 from flawline_engine.inspection.classifier import batch_sizes
+from flawline_training.classifiers.graph import BLANK_VARIANCE, CONTRACT, assemble_classifier
 from flawline_training.classifiers.networks import Network
-from flawline_training.segmenters.export import trace
+from flawline_training.tracing import trace
 
 _TOLERANCE = 2e-3
 
@@ -27,7 +28,8 @@ def export(network: Network, patches: Sequence[Pixels]) -> tuple[onnx.ModelProto
     weights, bias = (parameter.detach().numpy() for parameter in network.head.parameters())
     body = trace(network.folded_body(), torch.zeros(2, 1, PATCH_PX, PATCH_PX), {0: torch.export.Dim("batch")})
     graph, batch = assemble_classifier(body, weights, bias), np.stack(patches)
-    with contextlib.closing(open_runner(Backend.OPENVINO_F32, graph, batch_sizes(len(bias)))) as runner:
+    sizes = batch_sizes(len(bias), PATCH_PX)
+    with contextlib.closing(open_runner(Backend.OPENVINO_F32, graph, CONTRACT, sizes)) as runner:
         found = runner.run({PIXELS: batch[..., None]})[CONFIDENCES]
     logits = network(torch.from_numpy(batch)).detach().numpy()
     expected = floats(special.softmax(logits * np.minimum(batch.var(axis=(1, 2)) / BLANK_VARIANCE, 1)[:, None], axis=1))

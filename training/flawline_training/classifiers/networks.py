@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from flawline_engine.graph.classifier import VARIANCE_FLOOR
+from flawline_training.classifiers.graph import VARIANCE_FLOOR
 from flawline_training.classifiers.options import Architecture
 
 

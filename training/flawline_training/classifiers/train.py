@@ -16,6 +16,7 @@ from flawline_engine.model import ClassifierModel
 from flawline_training.augmentation.generate import generate
 from flawline_training.augmentation.options import GeneratorOptions, Method
 from flawline_training.classifiers.export import export
+from flawline_training.classifiers.graph import CONTRACT
 from flawline_training.classifiers.networks import Network
 from flawline_training.classifiers.options import Augmentation, ClassifierOptions
 from flawline_training.classifiers.recipes import fit
@@ -85,6 +86,7 @@ def to_model(
     metadata = ClassifierMetadata(
         name=name,
         architecture=architecture,
+        contract=CONTRACT,
         labels=tuple(labels),
         min_confidence=options.min_confidence,
         known_patch=patches[surest].tobytes(),

@@ -11,14 +11,12 @@ from flawline.classification import GOOD
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.images import read_ahead, settle_bits
 from flawline.mask import Bools
-from flawline.metadata import MIN_SIDE_PX, Extent, Geometry
+from flawline.metadata import MIN_SIDE_PX
 from flawline.scan import Pixels, fingerprint, to_grey
 from flawline_training.data import conventions
 from flawline_training.data.conventions import MASK_SUFFIX
 from flawline_training.data.layout import LOOSE, Case, cases, read_layout
 from flawline_training.data.provenance import sources_of
-from flawline_training.segmenters.material import Labelled
-from flawline_training.segmenters.options import SegmenterOptions
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +29,16 @@ class Scan:
     fingerprint: str
     bits: int | None = None
     """What was stated, or what the 16-bit files of its folder proved."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A grey scan or patch with real or generated defects."""
+
+    pixels: Pixels
+    mask: Bools
+    sources: frozenset[str] = frozenset()
+    """Fingerprints of the images that generators saw."""
 
 
 def good_scans(dataset: Path, bits: int | None = None) -> list[Scan]:
@@ -99,17 +107,6 @@ def _one_folder(parent: Path, usual_name: str, matches: Callable[[str], bool]) -
     if len(found) > 1:
         raise FlawlineError(f"{parent} has both {found[0].name}/ and {found[1].name}/: merge them as {usual_name}/")
     return found[0] if found else None
-
-
-def geometry_of(scans: Sequence[Scan], options: SegmenterOptions) -> Geometry:
-    lines, width = (Extent.around([scan.pixels.shape[axis] for scan in scans]) for axis in (0, 1))
-    geometry = Geometry(width, lines, options.full_turn, options.px_per_mm, options.ignored)
-    for band in options.ignored:
-        if replace(geometry, ignored=(band,)).judged(lines.typical, width.typical).all():
-            raise FlawlineError(f"the band {band} covers nothing of a {width.typical}×{lines.typical} px scan")
-    if not geometry.judged(lines.min, width.min).any():
-        raise FlawlineError("the ignored bands cover the whole scan, so every part would pass")
-    return geometry
 
 
 def labelled_defects(folder: Path, bits: int | None = None) -> list[Labelled]:

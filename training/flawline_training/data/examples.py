@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +17,7 @@ from flawline.mask import Bools
 from flawline.patches import PATCH_PX, defect_window, fit_patch, window_round
 from flawline.result import Defect
 from flawline.scan import Pixels, fingerprint, to_grey
+from flawline_engine.inspection.defects import number_defects
 from flawline_engine.inspection.second_stage import MAX_NAMED
 from flawline_training.data.cleansing import Cleanser, Dropped
 from flawline_training.data.conventions import is_good_folder
@@ -25,7 +25,6 @@ from flawline_training.data.dataset import read_mask
 from flawline_training.data.items import ImageTraits, items_in_class
 from flawline_training.data.layout import LOOSE, Case, cases
 from flawline_training.data.provenance import is_generated, sources_of
-from flawline_training.evaluation.matching import join_marks
 
 MAX_IMAGES, MAX_LABELS, MAX_LABEL_LENGTH = 50_000, 100, 64
 _GOOD_WINDOWS = 4
@@ -176,13 +175,12 @@ class _PatchCutter:
 
 def _largest_defects(mask: Bools) -> list[Defect]:
     """As many as the second stage names."""
-    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    marks = np.ascontiguousarray(mask[top : top + height, left : left + width])
-    regions = join_marks(marks)[1] * marks
+    numbers, places = number_defects(mask), np.argwhere(mask)
     defects = []
-    for number, area_px in Counter(regions[marks].tolist()).most_common(MAX_NAMED):
-        x, y, across, down = cv2.boundingRect((regions == number).view(np.uint8))
-        defects.append(Defect(left + x, top + y, across, down, area_px, 1))
+    for number, area_px in Counter(numbers.tolist()).most_common(MAX_NAMED):
+        own = places[numbers == number]
+        (top, left), (bottom, right) = own.min(axis=0).tolist(), own.max(axis=0).tolist()
+        defects.append(Defect(left, top, right - left + 1, bottom - top + 1, area_px, 1))
     return defects
 
 

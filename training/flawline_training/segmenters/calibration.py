@@ -9,11 +9,12 @@ from scipy import special, stats
 
 from flawline.errors import FlawlineError
 from flawline.metadata import Calibration, KnownAnswer, Metadata
+from flawline.scan import with_channels
 from flawline_engine.capture.checks import Limits
 from flawline_engine.capture.derived import tightened
 from flawline_engine.capture.limits import learn_limits
 from flawline_engine.inspection.inspector import Inspector
-from flawline_engine.inspection.self_test import SCORE_TOLERANCE
+from flawline_engine.inspection.tiled_scan import TiledScan
 from flawline_engine.model import Model
 from flawline_training.data.dataset import Scan
 from flawline_training.segmenters.outliers import of_admitted_sizes, within, without_bad_captures, without_blanks
@@ -31,12 +32,15 @@ _log = logging.getLogger(__name__)
 
 def score_scans(model: Model, scans: Sequence[Scan]) -> list[float]:
     """Through the engine that will serve, in its precision. The scans must have a size that the model admits."""
-    threshold = 0.999999
+    threshold, scores = 0.999999, []
     with Inspector.open(model, threshold=threshold) as inspector:
-        return [inspector.segmenter.finish(scan.pixels, threshold).checked(threshold).score for scan in scans]
+        for scan in scans:
+            tiles = TiledScan(inspector.segmenter, threshold, scan.pixels.shape[1])
+            scores.append(tiles.finish(with_channels(scan.pixels, model.metadata.contract.channels)).score)
+    return scores
 
 
-def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer) -> Calibration:
+def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer, tolerance: float) -> Calibration:
     """A scan's score is a maximum over many cells, so a Gumbel law reaches beyond the few that were seen.
 
     Scores far above the rest are left out of the fit. One defective scan that was filed as good would
@@ -55,7 +59,7 @@ def calibrate(scores: Sequence[float], false_rejects: float, answer: KnownAnswer
     if threshold > _HIGHEST_THRESHOLD:
         _log.warning("Good scans score as high as defects: expect more false rejects than were asked for")
     threshold = min(max(threshold, LOWEST_THRESHOLD), _HIGHEST_THRESHOLD)
-    if threshold > (highest := max(answer.score - 2 * SCORE_TOLERANCE, 1e-4)):
+    if threshold > (highest := max(answer.score - 2 * tolerance, 1e-4)):
         _log.warning("The threshold is lowered so that a plain dark blot is rejected: train for longer")
         threshold = highest
     return Calibration(round(threshold, 4), false_rejects, tuple(round(score, 5) for score in scores))
@@ -103,7 +107,7 @@ def recalibrated(
         metadata = replace(metadata, calibrated_on=tuple(scan.fingerprint for scan in fresh))
     if threshold is None:
         rate = false_rejects if false_rejects is not None else metadata.calibration.false_rejects or 0.01
-        calibration = calibrate(scores, rate, metadata.known_answer)
+        calibration = calibrate(scores, rate, metadata.known_answer, metadata.contract.tolerance)
     elif 0 < threshold < 1:
         calibration = Calibration(threshold, None, tuple(scores))
     else:

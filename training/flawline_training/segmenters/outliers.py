@@ -11,7 +11,8 @@ from flawline_engine.capture.checks import Checks, Limits
 from flawline_engine.capture.limits import learn_capture, learn_exposure
 from flawline_engine.capture.measuring import Measured, measure
 from flawline_engine.capture.rows import sample_rows
-from flawline_training.data.dataset import Scan, geometry_of
+from flawline_training.data.dataset import Scan
+from flawline_training.segmenters.material import geometry_of
 from flawline_training.segmenters.options import SegmenterOptions
 
 _MOST_MASK_LEVELS, _MASK_SHARE = 4, 0.95

@@ -3,9 +3,9 @@
 from typing import Any
 
 from flawline.errors import EngineError
-from flawline_engine.backends.base import Sizes
+from flawline_engine.backends.runner import Sizes
 from flawline_engine.backends.tensorrt.library import checked, logger
-from flawline_engine.graph.segmenter import PIXELS
+from flawline_engine.graph.tensors import PIXELS
 
 OPTIMISATION_LEVEL = 3
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import platformdirs
 
 from flawline.atomic import write_atomically
-from flawline_engine.backends.base import Sizes
+from flawline_engine.backends.runner import Sizes
 from flawline_engine.backends.tensorrt.build import OPTIMISATION_LEVEL
 from flawline_engine.backends.tensorrt.library import checked
 

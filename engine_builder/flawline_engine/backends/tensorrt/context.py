@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from flawline.errors import EngineError
-from flawline_engine.backends.base import Shape, Sizes, Tensors
+from flawline_engine.backends.runner import Shape, Sizes, Tensors
 from flawline_engine.backends.tensorrt import cuda
 from flawline_engine.backends.tensorrt.library import checked
-from flawline_engine.graph.segmenter import PIXELS
+from flawline_engine.graph.tensors import PIXELS
 
 _log = logging.getLogger(__name__)
 _NAN_BYTE = 0xFF

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flawline_engine.graph.segmenter import CELL_PX, NEARBY_CELLS, OUTLINE_PX
+from flawline.contract import CELL_PX
+from flawline_training.segmenters.lean.graph import NEARBY_CELLS, OUTLINE_PX
+from flawline_training.segmenters.lean.network import Lean
 from flawline_training.segmenters.lean.windows import Batch
-from flawline_training.segmenters.networks import Lean
 
 _DEFECTIVE_PX = 6
 """A cell with fewer defective pixels only grazes a defect."""

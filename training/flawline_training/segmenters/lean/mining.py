@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from flawline_engine.graph.segmenter import CELL_PX
+from flawline.contract import CELL_PX
 from flawline_training.schedule import fast_precision
+from flawline_training.segmenters.lean.network import Lean
 from flawline_training.segmenters.lean.windows import Spot
 from flawline_training.segmenters.material import Material
-from flawline_training.segmenters.networks import Lean
 
 _PIXELS_A_ROUND = 30_000_000
 _BLOCK_CELLS = 8

@@ -7,9 +7,9 @@ from flawline_training.optimiser import Optimiser
 from flawline_training.schedule import Schedule, fast_precision, training_device
 from flawline_training.segmenters.lean.loss import lean_loss
 from flawline_training.segmenters.lean.mining import Miner
+from flawline_training.segmenters.lean.network import Lean
 from flawline_training.segmenters.lean.windows import WindowSampler
 from flawline_training.segmenters.material import Material
-from flawline_training.segmenters.networks import Lean
 
 STEPS = 3000
 _BATCH = 32

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flawline.mask import Bools
 from flawline.metadata import Geometry
 from flawline.scan import Floats
-from flawline_engine.graph.segmenter import BORDER_PX, MULTIPLE_PX
+from flawline_training.segmenters.lean.graph import BORDER_PX, STRIDE_PX
 from flawline_training.segmenters.lean.simulator import Painted, Simulator
 from flawline_training.segmenters.material import Material
 from flawline_training.shapes import log_uniform
@@ -121,7 +121,7 @@ class WindowSampler:
     def _span(self, centre: int, room: int, *, wraps: bool) -> tuple[int, int]:
         rng = self._rng
         # Some windows fall short, so that the network meets the padding that it will get at a scan's end.
-        side = min(room, WINDOW_PX - (int(rng.integers(MULTIPLE_PX)) if rng.random() < 0.25 else 0))
+        side = min(room, WINDOW_PX - (int(rng.integers(STRIDE_PX)) if rng.random() < 0.25 else 0))
         # A window that would overhang is pushed inwards, so that borders are seen as often as the middle.
         start = centre - side // 2 if wraps else min(max(centre - side // 2, 0), room - side)
         return start, start + side

@@ -15,7 +15,7 @@ from flawline.mask import Bools
 from flawline.scan import Floats, Pixels
 from flawline_training.schedule import Schedule, fast_precision, training_device
 from flawline_training.segmenters.material import Material
-from flawline_training.segmenters.networks import Paper
+from flawline_training.segmenters.paper.network import Paper
 
 WINDOW_PX = 128
 BATCH = 128

@@ -4,17 +4,20 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from flawline.contract import ClassifierContract, Network
 from flawline.patches import PATCH_PX
 from flawline.scan import LUMINANCE, Floats
 from flawline_engine.graph.builder import GraphBuilder, floats, ints, make_model
-from flawline_engine.graph.segmenter import NETWORK, PIXELS
+from flawline_engine.graph.tensors import CONFIDENCES, PATCH, PIXELS
 
-CONFIDENCES = "confidences"
 VARIANCE_FLOOR = 1000.0
 """Added to a patch's variance before it is standardised, so that a smooth surface still looks smooth."""
 BLANK_VARIANCE = 0.05
 """Under this, the confidences fade to equal ones."""
-_PATCH, _FIT = "patch", "fit/"
+_NETWORK = "network/"
+CONTRACT = ClassifierContract(
+    channels=1, networks=(Network(_NETWORK, "float16"),), bf16_throughout=False, tolerance=0.05, patch_px=PATCH_PX
+)
 
 
 def assemble_classifier(network: onnx.GraphProto, weights: Floats, bias: Floats) -> onnx.ModelProto:
@@ -22,38 +25,22 @@ def assemble_classifier(network: onnx.GraphProto, weights: Floats, bias: Floats)
 
     The last layer, of shape (labels, features), reads each map's mean and then each one's maximum, and stays in FP32.
     """
-    fit, g = _fit().graph([], []), GraphBuilder()
-    centred = g.op("Sub", _PATCH, g.op("ReduceMean", _PATCH, ints(2, 3)))
+    _fit(g := GraphBuilder())
+    centred = g.op("Sub", PATCH, g.op("ReduceMean", PATCH, ints(2, 3)))
     variance = g.op("ReduceMean", g.op("Mul", centred, centred), ints(2, 3))
     deviation = g.op("Sqrt", g.op("Add", variance, floats(VARIANCE_FLOOR)))
-    [maps] = g.inline(network, g.op("Div", centred, deviation), NETWORK)
+    [maps] = g.inline(network, g.op("Div", centred, deviation), _NETWORK)
     features = g.op("Concat", *(g.op(op, maps, ints(2, 3), keepdims=0) for op in ("ReduceMean", "ReduceMax")), axis=1)
     # Cleansing keeps blank patches from the network, so its answer to one means nothing.
     shown = g.op("Min", g.op("Div", g.op("Flatten", variance), floats(BLANK_VARIANCE)), floats(1))
     g.op("Softmax", g.op("Mul", g.op("Gemm", features, weights, bias, transB=1), shown), output=CONFIDENCES)
-    rest = g.graph([], [helper.make_tensor_value_info(CONFIDENCES, TensorProto.FLOAT, ["batch", len(bias)])])
-    return _joined(fit, rest, ["batch", "lines", "width", "channels"])
+    pixels = helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["batch", "lines", "width", "channels"])
+    confidences = helper.make_tensor_value_info(CONFIDENCES, TensorProto.FLOAT, ["batch", len(bias)])
+    return make_model(g.graph([pixels], [confidences]))
 
 
-def specialise_classifier(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The graph that an engine runs. Its patches are grey and fitted, so that any sizes can share a batch."""
-    g = GraphBuilder("cast/")
-    g.op("Reshape", g.op("Cast", PIXELS, to=TensorProto.FLOAT), ints(0, 1, PATCH_PX, PATCH_PX), output=_PATCH)
-    nodes = [node for node in model.graph.node if not node.output[0].startswith(_FIT) and node.output[0] != _PATCH]
-    constants = [tensor for tensor in model.graph.initializer if not tensor.name.startswith(_FIT)]
-    rest = helper.make_graph(nodes, model.graph.name, [], model.graph.output, constants)
-    return _joined(g.graph([], []), rest, ["batch", PATCH_PX, PATCH_PX, 1])
-
-
-def _joined(first: onnx.GraphProto, rest: onnx.GraphProto, shape: list[str | int]) -> onnx.ModelProto:
-    pixels = helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, shape)
-    nodes, constants = [*first.node, *rest.node], [*first.initializer, *rest.initializer]
-    return make_model(helper.make_graph(nodes, rest.name, [pixels], rest.output, constants))
-
-
-def _fit() -> GraphBuilder:
+def _fit(g: GraphBuilder) -> None:
     """`to_grey` and `fit_patch`. TensorRT's Resize cannot average, so the scaling is two matrix products."""
-    g = GraphBuilder(_FIT)
     size, channels = g.op("Shape", PIXELS, start=1, end=3), g.op("Shape", PIXELS, start=3)
     side = g.op("Min", g.op("Gather", size, ints(0)), g.op("Gather", size, ints(1)))
     corner = g.op("Div", g.op("Sub", size, side), ints(2))
@@ -69,5 +56,4 @@ def _fit() -> GraphBuilder:
     overlap = g.op("Sub", g.op("Min", ends, g.op("Add", places, floats(1))), g.op("Max", starts, places))
     shares = g.op("Div", g.op("Relu", overlap), step)
     scaled = g.op("MatMul", g.op("MatMul", shares, grey), g.op("Transpose", shares))
-    g.op("Unsqueeze", g.op("Round", scaled), ints(1), output=_PATCH)
-    return g
+    g.op("Unsqueeze", g.op("Round", scaled), ints(1), output=PATCH)

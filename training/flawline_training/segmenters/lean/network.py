@@ -1,56 +1,23 @@
-"""The two segmentation networks. Both take (batch, 1, lines, width) and return logits."""
+"""The lean network. It takes (batch, 1, rows, width), and returns logits."""
 
 import copy
-from typing import Self
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval, parametrize
 
-from flawline_engine.graph.segmenter import (
+from flawline_training.segmenters.lean.graph import (
     BORDER_PX,
-    MIN_VARIANCE,
-    MULTIPLE_PX,
     OUTLINE_PX,
     ROOT_CENTRE,
     ROOT_GAIN,
     ROOT_OFFSET,
+    STRIDE_PX,
 )
 
 _OUTLINE_WIDTH = 64
 _DETAIL_GAIN = 10
 """Stands in for the batch norm that the outline head lacks: contrasts are about a tenth of the hints."""
-
-
-class Paper(nn.Sequential):
-    """Table 1 of Prappacher et al. (2020). Its closing sigmoid is part of the post-processing."""
-
-    # The paper gives no slope. This is Keras's default.
-    SLOPE = 0.3
-
-    def __init__(self) -> None:
-        layers: list[nn.Module] = []
-        for inputs, outputs in ((1, 16), (16, 32), (32, 64)):
-            layers += [*self._convolve(inputs, outputs, stride=2), nn.Dropout2d(0.3)]
-        for inputs, outputs in ((64, 32), (32, 16), (16, 8)):
-            layers += [
-                nn.Upsample(scale_factor=2, mode="bilinear"),
-                *self._convolve(inputs, outputs, stride=1),
-            ]
-        super().__init__(*layers, nn.Conv2d(8, 1, 1))
-
-    @staticmethod
-    def normalise(grey: Tensor) -> Tensor:
-        """`grey` is one whole scan."""
-        variance, mean = torch.var_mean(grey, correction=0)
-        return (grey - mean) / variance.clamp(min=MIN_VARIANCE).sqrt()
-
-    def folded(self) -> Self:
-        return self
-
-    def _convolve(self, inputs: int, outputs: int, stride: int) -> list[nn.Module]:
-        return [nn.Conv2d(inputs, outputs, 7, stride, 3, padding_mode="reflect"), nn.LeakyReLU(self.SLOPE)]
 
 
 class _MostlyContrast(nn.Module):
@@ -104,17 +71,17 @@ class Lean(nn.Module):
 
     @staticmethod
     def pad(image: Tensor) -> Tensor:
-        below, right = (BORDER_PX + -side % MULTIPLE_PX for side in image.shape[2:])
+        below, right = (BORDER_PX + -side % STRIDE_PX for side in image.shape[2:])
         return functional.pad(image, (BORDER_PX, right, BORDER_PX, below), mode="replicate")
 
     def features(self, image: Tensor) -> Tensor:
-        """(batch, channels, lines / 8, width / 8)"""
+        """(batch, channels, rows / 8, width / 8)"""
         middle = self.down8(self.down4(image))
         features: Tensor = self.up8(middle + functional.interpolate(self.down16(middle), scale_factor=2))
         return features
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits of shape (batch, 1, lines / 8, width / 8) and (batch, 16, lines / 4, width / 4)."""
+        """Logits of shape (batch, 1, rows / 8, width / 8) and (batch, 16, rows / 4, width / 4)."""
         features = self.features(image)
         hints = functional.interpolate(self.hint(features), scale_factor=2)
         return self.find(features), self.outline(self.detail(image) + hints)
@@ -160,6 +127,3 @@ def _plain(module: nn.Module) -> nn.Conv2d:
     plain = nn.Conv2d(*shape).eval()
     plain.weight, plain.bias = nn.Parameter(module.weight.detach().clone()), module.bias
     return plain
-
-
-Network = Lean | Paper

@@ -2,8 +2,9 @@
 
 import onnx
 
+from flawline.contract import Contract
 from flawline.errors import EngineError
-from flawline_engine.backends.base import Pool, Shape, Sizes, Tensors
+from flawline_engine.backends.runner import Pool, Shape, Sizes, Tensors
 from flawline_engine.backends.tensorrt import cache, cuda, library
 from flawline_engine.backends.tensorrt.build import build_plan
 from flawline_engine.backends.tensorrt.context import Context
@@ -11,11 +12,11 @@ from flawline_engine.graph.precision import to_fp16
 
 
 class TensorRtRunner:
-    def __init__(self, graph: onnx.ModelProto, sizes: Sizes) -> None:
+    def __init__(self, graph: onnx.ModelProto, contract: Contract, sizes: Sizes) -> None:
         gpu = cuda.describe_gpu()
         trt = library.load()
         self.device, self.precision = f"{gpu}, {trt.__name__} {trt.__version__}", "fp16"
-        data = to_fp16(graph).SerializeToString()
+        data = to_fp16(graph, contract).SerializeToString()
         cuda.call("cudaSetDevice", cuda.DEVICE)
         try:
             self._runtime = trt.Runtime(library.logger(trt))
