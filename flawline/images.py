@@ -84,7 +84,8 @@ def is_image_name(name: str) -> bool:
 def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
     """One picture of a sane size. Any fault, also one that the block raises as a ValueError, names the file."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a path, Pillow maps the file, and a camera that then overwrites it kills the process with SIGBUS.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has {image.width}×{image.height} px, over the limit of {MAX_PIXELS:,}")
             if (pages := getattr(image, "n_frames", 1)) > 1:

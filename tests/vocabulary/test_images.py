@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from flawline.errors import PartError
-from flawline.images import find_images, read_scan
+from flawline.images import find_images, open_image, read_scan
 from flawline.scan import LUMINANCE, to_grey
 
 GREY = np.random.default_rng(0).integers(256, size=(40, 31)).astype(np.uint8)
@@ -153,3 +153,13 @@ def test_public_sample_files_agree_with_a_second_decoder_or_are_refused(outside_
             wrong += [] if same else [path.name]
     assert wrong == []
     assert agreed > 180
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "pgm", "tif"])
+def test_pixels_that_were_read_no_longer_depend_on_the_file(tmp_path, suffix):
+    Image.new("L", (200, 100), 7).save(path := tmp_path / f"scan.{suffix}")
+    with open_image(path) as image:
+        image.load()
+        with path.open("r+b") as camera:
+            camera.write(bytes(path.stat().st_size))
+        assert image.getextrema() == (7, 7)
