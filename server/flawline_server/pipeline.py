@@ -14,7 +14,7 @@ from flawline.v1 import inspection_pb2 as pb
 from flawline_engine.capture.recent import RecentRows
 from flawline_engine.inspection.second_stage import Judged
 from flawline_server.admission import Admission
-from flawline_server.classifying import Classifying
+from flawline_server.classifier_queue import ClassifierQueue
 from flawline_server.jobs import Admitted, Inspection, Job, Part, Web
 from flawline_server.journal.recorder import Recorder
 from flawline_server.metrics import Metrics
@@ -47,7 +47,7 @@ class Pipeline:
         on_gpu = all(inspector.info.precision == "fp16" for inspector in models.serving.values())
         self._scheduler = Scheduler(workers=2 if on_gpu else 1)
         self.supervisor = Supervisor(self._scheduler, max(HUNG_S, 4 * settings.deadline_ms / 1000), on_broken)
-        self.classifying = Classifying(self._scheduler, metrics)
+        self.classifier_queue = ClassifierQueue(self._scheduler, metrics)
         # A web may stand still for hours, so it must not take a part's place.
         self._rooms: dict[type[Job], Admission] = {Part: Admission("parts"), Web: Admission("webs")}
         # Parts that name no line count as one line, on whatever connection they come.
@@ -73,7 +73,7 @@ class Pipeline:
 
                 # 4. Name the defects, if there is time.
                 if judged.needs_names:
-                    result = await self.classifying.name(job.admitted.inspector.classifier, judged, job)
+                    result = await self.classifier_queue.name(job.admitted.inspector.classifier, judged, job)
 
                 # 5. Check health. No verdict leaves while an engine is suspected.
                 if not result.error:
@@ -107,15 +107,17 @@ class Pipeline:
             part.interrupt(PartError(Cause.INCOMPLETE_SCAN, "the server stopped before a strip with `last` came"))
         if self._parts:
             await asyncio.wait(self._parts.values(), timeout=patience_s)
-        return not self.supervisor.fault and self._scheduler.close(HUNG_S) and self.classifying.close(HUNG_S)
+        return not self.supervisor.fault and self._scheduler.close(HUNG_S) and self.classifier_queue.close(HUNG_S)
 
     async def _run(self, part: Part, answer: asyncio.Future[pb.Result]) -> None:
         try:
             result = (await self.inspect(part)).result
+            if not answer.cancelled():
+                answer.set_result(result)
         finally:
+            # Were it left without a result, its call would wait for ever.
+            answer.cancel()
             del self._parts[part]
-        if not answer.cancelled():
-            answer.set_result(result)
         if part.recent_rows:
             # This takes half a millisecond, so the handler sends the answer first.
             await asyncio.sleep(0)

@@ -11,7 +11,7 @@ from flawline_cli.main import main
 from flawline_engine.backends import Backend, opening
 from flawline_engine.inspection import segmenter
 from flawline_engine.inspection.classifier import Classifier
-from flawline_server.classifying import Classifying
+from flawline_server.classifier_queue import ClassifierQueue
 
 control, real_classify = Path(sys.argv.pop(1)), Classifier.classify
 failures = []
@@ -77,5 +77,5 @@ def open_runner(backend, *arguments):
 segmenter.open_runner, Classifier.classify = open_runner, classify
 wire.decode_strip = crashing("decoding", wire.decode_strip)
 wire.encode_result = crashing("encoding", wire.encode_result, lambda result: not result.error)
-Classifying.name = crashing("naming", Classifying.name)
+ClassifierQueue.name = crashing("naming", ClassifierQueue.name)
 main()

@@ -167,10 +167,10 @@ def test_focus_falls_with_the_blur_and_is_given_with_a_refusal_too(inspector, go
 @pytest.mark.parametrize("height", [1, 31, 500])
 def test_strips_of_any_height_measure_as_the_whole_scan_does(inspector, good, height):
     geometry = inspector.info.geometry
-    survey, whole = Measurer(geometry, len(good)), measure(good, geometry)
+    measurer, whole = Measurer(geometry, len(good)), measure(good, geometry)
     for rows in range(height, len(good), height):
-        survey.extend(good[:rows])
-    pieced = survey.finish(good)
+        measurer.extend(good[:rows])
+    pieced = measurer.finish(good)
     assert np.array_equal(pieced.rows.prints, whole.rows.prints)
     assert pieced.texture.tiles == pytest.approx(whole.texture.tiles, abs=1e-4)
 

@@ -19,7 +19,7 @@ from flawline.errors import Cause, FlawlineError, PartError
 from flawline.result import ModelInfo, Result, Section
 from flawline.scan import DEFAULT_ADDRESS, RawPixels
 from flawline.v1 import inspection_pb2 as pb
-from flawline_client.connection import Connection, PartStream, explain
+from flawline_client.connection import Connection, OpenStream, explain
 from flawline_client.messages import StripEncoder, encode_patches
 from flawline_net.tls import Tls
 
@@ -257,7 +257,7 @@ class Client:
                 self._connections = [*others, Connection(failed.address, self._tls) if reconnect else failed]
 
 
-def _borrow(connection: Connection, ticket: Ticket | None) -> PartStream:
+def _borrow(connection: Connection, ticket: Ticket | None) -> OpenStream:
     if ticket:
         ticket.servers.append(connection.address)
     return connection.borrow()

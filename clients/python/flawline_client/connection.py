@@ -31,7 +31,7 @@ _OPTIONS = (
 )
 
 
-class PartStream:
+class OpenStream:
     """An open `InspectStream` call, which carries one part at a time. Sending never blocks."""
 
     def __init__(self, address: str, method: "grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse]") -> None:
@@ -93,18 +93,18 @@ class Connection:
         self.classify: grpc.UnaryUnaryMultiCallable[bytes, pb.ClassifyResponse] = self.channel.unary_unary(
             f"/{wire.SERVICE}/Classify", response_deserializer=pb.ClassifyResponse.FromString
         )
-        self._idle: deque[PartStream] = deque()
+        self._idle: deque[OpenStream] = deque()
         weakref.finalize(self, _close_all, self._idle)
 
-    def borrow(self) -> PartStream:
+    def borrow(self) -> OpenStream:
         """Opening a stream takes a millisecond, so one whose last part got a verdict is used again."""
         with suppress(IndexError):
             while not (stream := self._idle.pop()).is_reusable():
                 stream.close()
             return stream
-        return PartStream(self.address, self._inspect)
+        return OpenStream(self.address, self._inspect)
 
-    def give_back(self, stream: PartStream) -> None:
+    def give_back(self, stream: OpenStream) -> None:
         self._idle.append(stream)
 
     def health(self) -> str:
@@ -132,7 +132,7 @@ def explain(address: str, error: grpc.RpcError) -> str:
     return f"the call to {address} failed with {error.code().name}: {error.details()}"
 
 
-def _close_all(streams: deque[PartStream]) -> None:
+def _close_all(streams: deque[OpenStream]) -> None:
     with suppress(IndexError):
         while True:
             streams.pop().close()

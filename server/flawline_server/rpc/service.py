@@ -74,7 +74,7 @@ class InspectionService(InspectionServiceServicer):
     async def Classify(self, request: pb.ClassifyRequest, context: Context) -> pb.ClassifyResponse:
         try:
             classifier = self._pipeline.models.find_classifier(request.model)
-            found = await self._pipeline.classifying.classify(classifier, request, context.peer())
+            found = await self._pipeline.classifier_queue.classify(classifier, request, context.peer())
         except PartError as error:
             await context.abort(_STATUS.get(error.cause, grpc.StatusCode.INTERNAL), str(error))
         return wire.encode_classifications(classifier.info, found)

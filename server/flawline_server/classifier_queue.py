@@ -24,7 +24,7 @@ _PATIENCE, _LATEST = 0.1, 0.5
 _CHUNK = 32
 
 
-class Classifying:
+class ClassifierQueue:
     """Used from the event loop."""
 
     def __init__(self, inspecting: Scheduler, metrics: Metrics) -> None:
