@@ -1,5 +1,7 @@
 # Each target makes the environment that it needs. To use one that exists: make test VENV=path
 PYTHON ?= python3
+# PyTriton needs numpy 1, which has no build for a later Python.
+TRITON_PYTHON ?= python3.12
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 GPU_VENV ?= .venv-gpu
@@ -10,13 +12,16 @@ PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto
 stubs_into = $(PROTOC) --python_out=$(1) --mypy_out=quiet:$(1) $(wildcard proto/flawline/*/*.proto proto/flawline/*/*/*.proto) \
 	&& $(PROTOC) --grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) flawline/v1/inspection.proto
 
-.PHONY: demo test test-gpu bench bench-wide bench-triton soak capture accuracy classifiers lint stubs demo-model demo-kinds constraints
+.PHONY: demo test test-all test-gpu bench bench-wide bench-triton soak capture accuracy classifiers lint stubs demo-model demo-kinds constraints
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/python -m flawline_demo build/demo
 
 test: $(VENV)/.installed
 	$(BIN)/pytest $(ARGS)
+
+test-all: $(VENV)/.installed
+	$(BIN)/pytest -m 'not gpu' $(ARGS)
 
 test-gpu: $(GPU_VENV)/.installed
 	$(GPU_VENV)/bin/pytest -m gpu tests/engine/backends/test_contract.py $(ARGS)
@@ -83,6 +88,7 @@ $(VENV)/.installed $(DEMO_VENV)/.installed $(GPU_VENV)/.installed: pyproject.tom
 	$(@D)/bin/python $(PINNED) --editable '.$(EXTRAS)'
 	touch $@
 
+.venv-triton/.installed: PYTHON = $(TRITON_PYTHON)
 .venv-triton/.installed .venv-patchcore/.installed: .venv-%/.installed: benchmarks/peers/%.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(INSTALL) --requirement $<

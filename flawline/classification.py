@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from flawline.errors import PartError
 from flawline.served import ServedInfo
 
-Patch = TypeVar("Patch")
 UNKNOWN = "unknown"
 GOOD = "good"
 """The name of the class, and of the folder, that holds sound surface."""
@@ -34,7 +32,7 @@ class ClassifierInfo(ServedInfo):
     bits: int | None
 
 
-def classify_valid(
+def classify_valid[Patch](
     patches: Sequence[Patch | PartError], classify: Callable[[list[Patch]], Iterable[Classification]]
 ) -> list[Classification]:
     """One answer for each entry, in order. An error keeps its place, and `classify` gets the rest, if any."""

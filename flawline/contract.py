@@ -12,7 +12,7 @@ Distance = Annotated[int, Meta(ge=0, le=2048)]
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkInfo:
     """One learnt part of a graph."""
 
     prefix: Annotated[str, Meta(pattern="./$")]
@@ -27,7 +27,7 @@ class Network:
 class Contract:
     channels: Literal[1, 3]
     """1 if the graph looks at luminance alone, and 3 if it needs colour."""
-    networks: tuple[Network, ...]
+    networks: tuple[NetworkInfo, ...]
     bf16_throughout: bool
     """Whether a CPU may run the ops round the networks in bf16 too, which is too coarse for sums over a scan."""
     tolerance: Annotated[float, Meta(gt=0, le=0.1)]

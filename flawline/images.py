@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
@@ -20,7 +20,6 @@ from flawline.depth import DIM_BITS, UNUSABLE_BITS, RangeUsed, shared_depth
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline.scan import MAX_PIXELS, Pixels, RawPixels, to_8_bits
 
-T = TypeVar("T")
 _SUFFIXES = ".png", ".bmp", ".tif", ".tiff", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm"
 _FORMATS = ("PNG", "BMP", "TIFF", "JPEG", "PPM")
 _FILES_AHEAD = 4
@@ -50,7 +49,7 @@ def find_images(folder: Path) -> list[Path]:
             continue
         seen.add(real)
         for path in _entries(current):
-            if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a link into a locked folder
+            if not path.is_dir():
                 if is_image_name(path.name):
                     found.append(path)
             elif not path.is_symlink():
@@ -66,7 +65,7 @@ def _entries(folder: Path) -> list[Path]:
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except PermissionError as error:
         _log.warning("Passing over the folder %s: %s", folder, error.strerror)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         pass
     return []
 
@@ -212,7 +211,7 @@ def _range_used(path: Path) -> RangeUsed | None:
     return None
 
 
-def _ahead(read: Callable[[Path], T], paths: Iterable[Path]) -> Iterator[Future[T]]:
+def _ahead[T](read: Callable[[Path], T], paths: Iterable[Path]) -> Iterator[Future[T]]:
     with ThreadPoolExecutor(_FILES_AHEAD) as pool:
         readings = (pool.submit(read, path) for path in paths)
         waiting = deque(itertools.islice(readings, _FILES_AHEAD))

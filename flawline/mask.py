@@ -55,7 +55,7 @@ class Mask:
             return cells
         return cells.repeat(cell, axis=0).repeat(cell, axis=1)[: self.lines, : self.width]
 
-    def coarsened(self) -> "Mask":
+    def coarsened(self) -> Mask:
         """The mask in cells twice as large. It covers every pixel that this one covers."""
         cell = 2 * self.cell_px
         cells = self.to_array()

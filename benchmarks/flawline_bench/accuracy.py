@@ -39,7 +39,7 @@ Figures = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Job:
+class AccuracyRun:
     dataset: str
     method: str
     seed: int
@@ -50,7 +50,7 @@ class Job:
 
 
 JOBS = [
-    Job(dataset, method, seed)
+    AccuracyRun(dataset, method, seed)
     for dataset in (*REAL, SYNTHETIC)
     for method, seeds in (("lean", SEEDS), ("lean+defects", SEEDS), ("paper", [0]), ("patchcore", [0]))
     for seed in seeds
@@ -75,12 +75,12 @@ def main(
     print(table(results))
 
 
-def _patchcore(command: str, data: Path, job: Job) -> Figures:
+def _patchcore(command: str, data: Path, job: AccuracyRun) -> Figures:
     output, usage = _run(*command.split(), data / job.dataset, *REAL[job.dataset])
     return {**json.loads(output.splitlines()[-1]), "peak_mb": usage["peak_mb"]}
 
 
-def _flawline(data: Path, work: Path, job: Job) -> Figures:
+def _flawline(data: Path, work: Path, job: AccuracyRun) -> Figures:
     dataset = tests = data / job.dataset
     options: list[object] = ["--seed", job.seed, "--architecture", job.method.partition("+")[0]]
     if job.dataset == SYNTHETIC:

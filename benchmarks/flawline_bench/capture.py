@@ -39,7 +39,7 @@ class Surface:
     """Test scans, from which the limits were not learnt."""
 
     @classmethod
-    def learn(cls, dataset: Path) -> "Surface":
+    def learn(cls, dataset: Path) -> Surface:
         scans = usable_for_training(good_scans(dataset), SegmenterOptions())
         geometry = geometry_of(scans, SegmenterOptions())
         good = [to_grey(read_scan(path)) for path in find_images(dataset / "test" / "good")]

@@ -32,7 +32,7 @@ class Run:
     latencies_ms: list[float]
 
     @classmethod
-    def of(cls, name: str, timed: Sequence[Timed], seconds: float, *, whole: bool) -> "Run":
+    def of(cls, name: str, timed: Sequence[Timed], seconds: float, *, whole: bool) -> Run:
         latencies_ms = [ms for _, ms in timed]
         p50, p95, p99, highest = np.percentile(latencies_ms, [50, 95, 99, 100]).tolist()
         stages = {stage: float(np.median([result.timings_ms[stage] for result, _ in timed])) for stage in STAGES}

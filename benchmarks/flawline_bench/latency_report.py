@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from flawline_bench.suite import Measured
+from flawline_bench.suite import BenchResults
 from flawline_bench.targets import target_table
 from flawline_reports import embedding, pages
 
 
-def conditions(measured: Measured) -> list[str]:
+def conditions(measured: BenchResults) -> list[str]:
     model = measured.model
     lines = [
         f"Client: {measured.machine}",
@@ -32,7 +32,7 @@ def conditions(measured: Measured) -> list[str]:
     return lines
 
 
-def latency_table(measured: Measured) -> list[list[str]]:
+def latency_table(measured: BenchResults) -> list[list[str]]:
     rows = [["Latency, ms", "p50", "p95", "p99", "max", "Parts/s", "Over target", "× reference"]]
     for run in measured.runs:
         figures = (f"{value:.1f}" for value in (run.p50_ms, run.p95_ms, run.p99_ms, run.max_ms, run.parts_per_s))
@@ -41,7 +41,7 @@ def latency_table(measured: Measured) -> list[list[str]]:
     return rows
 
 
-def stage_table(measured: Measured) -> list[list[str]]:
+def stage_table(measured: BenchResults) -> list[list[str]]:
     rows = [["Median, ms", *measured.runs[0].stages_ms, "outside the engine"]]
     for run in measured.runs:
         rows.append(
@@ -50,7 +50,7 @@ def stage_table(measured: Measured) -> list[list[str]]:
     return rows
 
 
-def render(measured: Measured) -> bytes:
+def render(measured: BenchResults) -> bytes:
     return pages.render(
         "flawline_bench",
         "latency.html",
@@ -64,7 +64,7 @@ def render(measured: Measured) -> bytes:
     )
 
 
-def _latency_plot(measured: Measured) -> Figure:
+def _latency_plot(measured: BenchResults) -> Figure:
     figure = Figure((11, 4.6), layout="constrained")
     shares, series = figure.subplots(1, 2, width_ratios=[3, 2])
     for run in measured.runs:
@@ -81,7 +81,7 @@ def _latency_plot(measured: Measured) -> Figure:
     return figure
 
 
-def _stage_plot(measured: Measured) -> Figure:
+def _stage_plot(measured: BenchResults) -> Figure:
     runs = [run for run in measured.runs if run.outside_engine_ms is not None]
     figure = Figure((11, 1.4 + 0.35 * len(runs)), layout="constrained")
     axes = figure.subplots()

@@ -62,7 +62,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Measured:
+class BenchResults:
     date: str
     machine: str
     versions: dict[str, str]
@@ -82,7 +82,7 @@ class Measured:
     runs: list[Run]
 
 
-def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
+def run(plan: Plan, progress: Callable[[float], None]) -> BenchResults:
     if plan.server and (plan.variants or plan.triton):
         raise FlawlineError("--variants and --triton start servers of their own: leave out --server")
     keep_freed_memory()
@@ -119,7 +119,7 @@ def run(plan: Plan, progress: Callable[[float], None]) -> Measured:
         triton_ms = _time_triton(plan.triton, Model.load(source), grey, plan.parts, folder) if plan.triton else None
     if (reference_ms := time_reference(grey[0])) is None:
         _log.warning("The reference was not timed: install Flawline with its `onnxruntime` extra")
-    return Measured(
+    return BenchResults(
         date=datetime.date.today().isoformat(),
         machine=describe_machine(),
         versions=library_versions(),

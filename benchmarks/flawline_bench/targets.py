@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from flawline_bench.suite import COLOUR, F32, LINES, PAPER, STRIPS, WHOLE, Measured
+from flawline_bench.suite import COLOUR, F32, LINES, PAPER, STRIPS, WHOLE, BenchResults
 
 
-def target_table(measured: Measured) -> list[list[str]]:
+def target_table(measured: BenchResults) -> list[list[str]]:
     """Only the targets whose figures were measured."""
     rows = [["Target", "Goal", "Measured", ""]]
     for name, value, sign, goal, unit in _figures(measured):
@@ -15,7 +15,7 @@ def target_table(measured: Measured) -> list[list[str]]:
     return rows
 
 
-def _figures(measured: Measured) -> Iterator[tuple[str, float, str, float, str]]:
+def _figures(measured: BenchResults) -> Iterator[tuple[str, float, str, float, str]]:
     runs = {run.name: run for run in measured.runs}
     whole, engine_ms = runs[WHOLE], runs[WHOLE].stages_ms["engine"]
     for name, goal in ((WHOLE, 40), (STRIPS, 160), (F32, 25), (PAPER, 6.5)):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flawline_training.data.examples import ExampleSet
 
 
-def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None = None) -> "ExampleSet":
+def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None = None) -> ExampleSet:
     from flawline.patches import PATCH_PX
     from flawline_training.data.examples import collect
 
@@ -31,7 +31,7 @@ def collect_examples(folders: Sequence[Path], bits: int | None, side: int | None
 
 
 def evaluate_classifier(
-    model: "ClassifierModel", folder: Path, backend: Backend, bits: int | None, report: Path | None, as_json: bool
+    model: ClassifierModel, folder: Path, backend: Backend, bits: int | None, report: Path | None, as_json: bool
 ) -> None:
     from flawline_engine.inspection.classifier import Classifier
     from flawline_training.classifiers.scores import classify_examples
@@ -53,11 +53,11 @@ def evaluate_classifier(
 
 
 def show_scores(
-    model: "ClassifierModel",
+    model: ClassifierModel,
     title: str,
     method: str,
-    folds: Sequence[Sequence["Prediction"]],
-    dropped: Sequence["Dropped"],
+    folds: Sequence[Sequence[Prediction]],
+    dropped: Sequence[Dropped],
     report: Path | None,
     as_json: bool,
 ) -> None:

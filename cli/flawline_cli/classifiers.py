@@ -72,7 +72,7 @@ def train_classifier(
     typer.echo(f"Wrote {out}", err=as_json)
 
 
-def _check_classes(collection: "ExampleSet") -> None:
+def _check_classes(collection: ExampleSet) -> None:
     counts = Counter(example.label for example in collection.examples)
     listed = ", ".join(f"{label} {count}" for label, count in sorted(counts.items()))
     if len(counts) < 2:

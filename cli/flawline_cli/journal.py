@@ -110,7 +110,7 @@ def _database_faults(task: str) -> Iterator[None]:
         raise FlawlineError(f"cannot {task}: {error}") from error
 
 
-def _as_row(entry: "Entry") -> list[str]:
+def _as_row(entry: Entry) -> list[str]:
     record = entry.record
     model = f"{record.model} {record.model_sha256[:12]}"
     notes = " ".join(str(note) for note in (record.cause, entry.scan) if note)

@@ -63,7 +63,7 @@ def evaluate(
 
 
 def _evaluate_segmenter(
-    model: "Model",
+    model: Model,
     dataset: Path,
     backend: Backend,
     threshold: float | None,
@@ -97,7 +97,7 @@ def _evaluate_segmenter(
         typer.echo(printable(summary.mismatch), err=True)
 
 
-def _print_figures(summary: "Evaluation") -> None:
+def _print_figures(summary: Evaluation) -> None:
     from flawline_training.evaluation.figures import headlines, table
 
     print(f"{summary.model} at the threshold {summary.threshold:.4g}, with 95 % intervals")

@@ -12,7 +12,7 @@ import msgspec
 import onnx
 from onnx import numpy_helper
 
-from flawline.contract import ClassifierContract, Network, SegmenterContract
+from flawline.contract import ClassifierContract, NetworkInfo, SegmenterContract
 from flawline.errors import ModelError
 from flawline.metadata import Geometry, Positive
 from flawline_engine.graph.builder import GraphBuilder, ints, make_model, with_replacements
@@ -32,7 +32,7 @@ class _Segmenter:
 
 
 def upgrade_classifier(proto: onnx.ModelProto, fields: Fields) -> tuple[onnx.ModelProto, Fields]:
-    networks = (Network(_NETWORK, "float16"),)
+    networks = (NetworkInfo(_NETWORK, "float16"),)
     contract = ClassifierContract(channels=1, networks=networks, bf16_throughout=False, tolerance=0.05, patch_px=128)
     return proto, fields | {"contract": msgspec.to_builtins(contract)}
 
@@ -52,7 +52,7 @@ def _lean_contract(old: _Segmenter) -> SegmenterContract:
     heat_reach_px = _NETWORK_REACH_PX + 8 * max(1, math.floor(3 * old.blur_px / 8))
     return SegmenterContract(
         channels=1,
-        networks=(Network(_NETWORK, "float16", ("pack_pixels",)),),
+        networks=(NetworkInfo(_NETWORK, "float16", ("pack_pixels",)),),
         bf16_throughout=True,
         tolerance=0.02,
         tileable=all(band.axis == "x" for band in old.geometry.ignored),
@@ -67,7 +67,7 @@ def _paper_contract(old: _Segmenter) -> SegmenterContract:
     reach_px = _NETWORK_REACH_PX + max(1, math.floor(3 * old.blur_px))
     return SegmenterContract(
         channels=1,
-        networks=(Network(_NETWORK, "float16", ("fold_resizes", "pack_pixels")),),
+        networks=(NetworkInfo(_NETWORK, "float16", ("fold_resizes", "pack_pixels")),),
         bf16_throughout=False,
         tolerance=0.02,
         tileable=False,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -24,12 +24,10 @@ from flawline_engine.graph.tensors import CONFIDENCES, OUTPUTS, PIXELS, THRESHOL
 DEMO = "demo"
 MAX_FILE_BYTES = 256 * 2**20
 _SEGMENTER, _CLASSIFIER, _CHECKSUM = "flawline", "flawline_classifier", "flawline_checksum"
-M = TypeVar("M", Metadata, ClassifierMetadata)
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _File(Generic[M]):
+class _File[M: (Metadata, ClassifierMetadata)]:
     name: str
     """The file's stem, under which it is served."""
     sha256: str
@@ -47,18 +45,18 @@ class Model(_File[Metadata]):
     """A segmenter."""
 
     @classmethod
-    def load(cls, source: str | Path) -> "Model":
+    def load(cls, source: str | Path) -> Model:
         """Read a file, or the shipped model for the word `demo`."""
         return _load(source, cls.parse)
 
     @staticmethod
-    def parse(name: str, data: bytes) -> "Model":
+    def parse(name: str, data: bytes) -> Model:
         if isinstance(model := _parse(name, data), Model):
             return model
         raise ModelError("it is a classifier, which gives no verdict: see `flawline classify` and `flawline attach`")
 
     @classmethod
-    def create(cls, graph: onnx.ModelProto, metadata: Metadata) -> "Model":
+    def create(cls, graph: onnx.ModelProto, metadata: Metadata) -> Model:
         """The calibrated threshold becomes the input's default, so that any runtime can run the file alone."""
         proto = onnx.ModelProto()
         proto.CopyFrom(graph)
@@ -69,30 +67,30 @@ class Model(_File[Metadata]):
         return cls.parse(metadata.name, _sealed(proto, _SEGMENTER, metadata))
 
     @cached_property
-    def classifier(self) -> "ClassifierModel | None":
+    def classifier(self) -> ClassifierModel | None:
         """The one that is attached, under this model's name."""
         data = self.metadata.classifier
         return ClassifierModel.parse(self.name, data) if data else None
 
-    def with_classifier(self, classifier: "ClassifierModel | None") -> "Model":
+    def with_classifier(self, classifier: ClassifierModel | None) -> Model:
         return self.create(self.proto, replace(self.metadata, classifier=classifier.data if classifier else None))
 
 
 class ClassifierModel(_File[ClassifierMetadata]):
     @classmethod
-    def load(cls, source: str | Path) -> "ClassifierModel":
+    def load(cls, source: str | Path) -> ClassifierModel:
         """Read a classifier's file, or the classifier that is attached to a segmenter."""
         return _load(source, cls.parse)
 
     @staticmethod
-    def parse(name: str, data: bytes) -> "ClassifierModel":
+    def parse(name: str, data: bytes) -> ClassifierModel:
         model = _parse(name, data)
         if classifier := model.classifier if isinstance(model, Model) else model:
             return classifier
         raise ModelError("it is a segmenter with no classifier attached: see `flawline train-classifier`")
 
     @classmethod
-    def create(cls, graph: onnx.ModelProto, metadata: ClassifierMetadata) -> "ClassifierModel":
+    def create(cls, graph: onnx.ModelProto, metadata: ClassifierMetadata) -> ClassifierModel:
         proto = onnx.ModelProto()
         proto.CopyFrom(graph)
         return cls.parse(metadata.name, _sealed(proto, _CLASSIFIER, metadata))
@@ -102,7 +100,7 @@ def load_either(source: str | Path) -> Model | ClassifierModel:
     return _load(source, _parse)
 
 
-def _load(source: str | Path, parse: Callable[[str, bytes], T]) -> T:
+def _load[T](source: str | Path, parse: Callable[[str, bytes], T]) -> T:
     path = model_path(source)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

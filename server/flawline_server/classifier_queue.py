@@ -50,7 +50,9 @@ class ClassifierQueue:
     async def classify(self, classifier: Classifier, request: pb.ClassifyRequest, peer: str) -> list[Classification]:
         if len(request.patches) > MAX_BATCH:
             raise PartError(Cause.MALFORMED_SCAN, f"a call takes {MAX_BATCH} patches, got {len(request.patches)}")
-        leave, found = self._admission.admit(peer, request.ByteSize()), list[Classification]()
+        # Asked of the whole request, ByteSize serialises it again, and holds up every line for seven times as long.
+        size = sum(patch.ByteSize() for patch in request.patches)
+        leave, found = self._admission.admit(peer, size), list[Classification]()
         try:
             for first in range(0, len(request.patches), _CHUNK):
                 # Each chunk lets the scans that are waiting have the cores first.

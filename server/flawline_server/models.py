@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from flawline.errors import Cause, FlawlineError, PartError
 from flawline_engine.allocator import mapping_large_buffers
@@ -18,7 +17,6 @@ from flawline_server.known_scans import check_known_scans
 from flawline_server.metrics import Metrics
 from flawline_server.settings import Settings
 
-T = TypeVar("T")
 _POLL_S = 0.2
 _log = logging.getLogger(__name__)
 
@@ -147,7 +145,7 @@ class Models:
             self._metrics.swaps.labels(name, "swapped").inc()
 
 
-def _find(what: str, serving: Mapping[str, T], name: str, implied: Collection[str]) -> T:
+def _find[T](what: str, serving: Mapping[str, T], name: str, implied: Collection[str]) -> T:
     """No name means the only one of `implied`."""
     if found := serving.get(name or (next(iter(implied)) if len(implied) == 1 else "")):
         return found

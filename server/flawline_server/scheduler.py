@@ -8,9 +8,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _MEMORY_S = 2.0
 
 
@@ -49,7 +48,7 @@ class Scheduler:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, peer: str, rank: float, work: Callable[[], T]) -> asyncio.Future[T]:
+    def submit[T](self, peer: str, rank: float, work: Callable[[], T]) -> asyncio.Future[T]:
         """Among one peer's jobs, the lowest rank goes first. Cancelling the future drops a job that has not begun."""
         job = _Work(self._usage(peer), rank, work, Future())
         future = asyncio.wrap_future(job.future)

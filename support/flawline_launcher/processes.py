@@ -28,7 +28,7 @@ class RunningServer:
     page_url: str | None
     journal: Path
     ready_s: float
-    process: "subprocess.Popen[str]"
+    process: subprocess.Popen[str]
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples that have these labels."""

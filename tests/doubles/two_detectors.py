@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from flawline.contract import CELL_PX, Network, SegmenterContract
+from flawline.contract import CELL_PX, NetworkInfo, SegmenterContract
 from flawline.scan import LUMINANCE
 from flawline_engine.graph.builder import floats, ints
 from flawline_engine.graph.segmenter import SegmenterGraph, gaussian
@@ -31,7 +31,7 @@ class TwoDetectors(Design):
         super().__init__(geometry, options)
         self.contract = SegmenterContract(
             channels=3,
-            networks=(Network("dark/", "float16"), Network("blue/", "int8")),
+            networks=(NetworkInfo("dark/", "float16"), NetworkInfo("blue/", "int8")),
             bf16_throughout=False,
             tolerance=0.03,
             tileable=all(band.axis == "x" for band in geometry.ignored),

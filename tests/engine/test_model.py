@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from flawline.contract import Network
+from flawline.contract import NetworkInfo
 from flawline.errors import ModelError
 from flawline.metadata import Origin
 from flawline_engine.inspection.inspector import Inspector
@@ -75,7 +75,7 @@ def test_the_file_is_valid_onnx_and_names_no_path(demo):
 
 @pytest.mark.parametrize(
     "untrue",
-    [{"channels": 3}, {"networks": (Network("other/", "float16"),)}, {"stride_px": 12}, {"tolerance": 0.9}],
+    [{"channels": 3}, {"networks": (NetworkInfo("other/", "float16"),)}, {"stride_px": 12}, {"tolerance": 0.9}],
     ids=str,
 )
 def test_a_contract_that_cannot_be_the_graphs_is_refused(demo, untrue):

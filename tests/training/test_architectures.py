@@ -115,7 +115,7 @@ def test_it_is_restored_whole_and_its_graph_equals_torch_in_other_geometries(mod
     network = design.restore(model.proto)
     graph = design.export(network)
     check_parity(graph, design, network, defective, threshold)
-    assert all(map(torch.equal, design.restore(graph).parameters(), network.parameters()))
+    assert all(map(torch.equal, design.restore(graph).parameters(), network.parameters(), strict=True))
     assert not design.contract.tileable
     with pytest.raises(ModelError, match="disagrees"):
         check_parity(graph, design_of(model), network, defective, threshold)

@@ -5,7 +5,6 @@ import io
 import logging
 import warnings
 from collections.abc import Mapping
-from typing import TypeVar
 
 import onnx
 import torch
@@ -14,8 +13,6 @@ from torch import Tensor, nn
 
 from flawline.errors import ModelError
 from flawline_engine.graph.builder import OPSET
-
-N = TypeVar("N", bound=nn.Module)
 
 
 def trace(network: nn.Module, example: Tensor, sizes: Mapping[int, object]) -> onnx.GraphProto:
@@ -45,7 +42,7 @@ def trace_on_grid(network: nn.Module, stride_px: int, border_px: int = 0, channe
     return trace(network, torch.zeros(1, channels, 8 * stride_px + border, 10 * stride_px + border), sizes)
 
 
-def load_weights(network: N, model: onnx.ModelProto, prefix: str) -> N:
+def load_weights[N: nn.Module](network: N, model: onnx.ModelProto, prefix: str) -> N:
     """Give `network` the weights that are stored under `prefix`."""
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     try:

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 
 import grpc
 import numpy as np
@@ -23,7 +23,6 @@ from flawline_client.connection import Connection, OpenStream, explain
 from flawline_client.messages import StripEncoder, encode_patches
 from flawline_net.tls import Tls
 
-T = TypeVar("T")
 _REPORT_S = 2
 _SERVER_FAULTS = Cause.CONNECTION, Cause.OVERLOADED, Cause.ENGINE_FAILURE
 _log = logging.getLogger(__name__)
@@ -226,7 +225,7 @@ class Client:
         except FlawlineError as error:
             return [Classification(error=str(error))] * len(patches)
 
-    def _ask_in_turn(self, call: Callable[[Connection], T]) -> T:
+    def _ask_in_turn[T](self, call: Callable[[Connection], T]) -> T:
         """The answer of the first server that gives one."""
         problems = []
         for connection in self._connections:

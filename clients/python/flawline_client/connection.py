@@ -34,7 +34,7 @@ _OPTIONS = (
 class OpenStream:
     """An open `InspectStream` call, which carries one part at a time. Sending never blocks."""
 
-    def __init__(self, address: str, method: "grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse]") -> None:
+    def __init__(self, address: str, method: grpc.StreamStreamMultiCallable[bytes, pb.InspectStreamResponse]) -> None:
         self._address = address
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[pb.Result | str] = queue.SimpleQueue()

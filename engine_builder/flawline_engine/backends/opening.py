@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import onnx
 
@@ -29,10 +29,7 @@ class Opened(Protocol):
     precision: str
 
 
-T = TypeVar("T", bound=Opened)
-
-
-def open_fastest(name: str, backend: Backend, open_on: Callable[[Backend], T]) -> T:
+def open_fastest[T: Opened](name: str, backend: Backend, open_on: Callable[[Backend], T]) -> T:
     """On `backend`, or for `auto` on the first that works."""
     reasons, why = [], "the fastest that works here" if backend is Backend.AUTO else "as asked"
     for candidate in FASTEST_FIRST if backend is Backend.AUTO else [backend]:

@@ -50,7 +50,7 @@ class OpenVinoRunner:
     def close(self) -> None:
         self._requests.clear()
 
-    def _pool(self, shape: Shape | None) -> "Pool[ov.InferRequest]":
+    def _pool(self, shape: Shape | None) -> Pool[ov.InferRequest]:
         with self._compiling:
             if shape not in self._requests:
                 options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": self._hint}

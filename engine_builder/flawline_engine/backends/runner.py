@@ -4,11 +4,10 @@ import queue
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-T = TypeVar("T")
 Shape = tuple[int, ...]
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -39,7 +38,7 @@ class Runner(Protocol):
         """Release everything. No `run` may be in progress."""
 
 
-class Pool(Generic[T]):
+class Pool[T]:
     """Lends each concurrent request an object of its own, made when none is idle."""
 
     def __init__(self, make: Callable[[], T], dispose: Callable[[T], None] = lambda _: None) -> None:

@@ -31,7 +31,7 @@ class Stale:
 class Sender:
     """A part or a web, and the line that it is on."""
 
-    recent: "RecentRows"
+    recent: RecentRows
     id: str
     retry_key: str
     """The same when the same part is sent again. Empty if it cannot be."""

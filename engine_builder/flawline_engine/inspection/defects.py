@@ -133,4 +133,6 @@ class _Boxes:
         if px_per_mm:
             fields += width / px_per_mm, height / px_per_mm, self._area / px_per_mm**2
         listed = np.lexsort((-self._area, -peaks))[:MAX_DEFECTS]
-        return tuple(map(functools.partial(Defect, kind=kind), *(field[listed].tolist() for field in fields)))
+        return tuple(
+            map(functools.partial(Defect, kind=kind), *(field[listed].tolist() for field in fields), strict=True)
+        )

@@ -17,7 +17,7 @@ class Method(StrEnum):
     CYCLEGAN = "cyclegan"
 
     @classmethod
-    def possible(cls, examples: Sequence["Example"]) -> list["Method"]:
+    def possible(cls, examples: Sequence[Example]) -> list[Method]:
         masked = any(example.mask is not None for example in examples)
         return [method for method in cls if masked or method is not cls.PIX2PIX]
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from flawline.contract import ClassifierContract, Network
+from flawline.contract import ClassifierContract, NetworkInfo
 from flawline.patches import PATCH_PX
 from flawline.scan import LUMINANCE, Floats
 from flawline_engine.graph.builder import GraphBuilder, floats, ints, make_model
@@ -16,7 +16,7 @@ BLANK_VARIANCE = 0.05
 """Under this, the confidences fade to equal ones."""
 _NETWORK = "network/"
 CONTRACT = ClassifierContract(
-    channels=1, networks=(Network(_NETWORK, "float16"),), bf16_throughout=False, tolerance=0.05, patch_px=PATCH_PX
+    channels=1, networks=(NetworkInfo(_NETWORK, "float16"),), bf16_throughout=False, tolerance=0.05, patch_px=PATCH_PX
 )
 
 

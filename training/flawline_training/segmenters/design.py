@@ -1,10 +1,10 @@
 """What an architecture must provide. docs/development.md says how to add one."""
 
 from abc import ABC, abstractmethod
-from typing import Generic
 
 import numpy as np
 import onnx
+from torch import nn
 
 from flawline.contract import SegmenterContract
 from flawline.mask import Bools
@@ -13,10 +13,9 @@ from flawline.scan import Floats, Pixels
 from flawline_training.schedule import Progress
 from flawline_training.segmenters.material import Material
 from flawline_training.segmenters.options import SegmenterOptions
-from flawline_training.tracing import N
 
 
-class Design(ABC, Generic[N]):
+class Design[N: nn.Module](ABC):
     """One architecture, for scans of one geometry and one tolerance."""
 
     contract: SegmenterContract

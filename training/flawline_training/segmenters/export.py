@@ -5,6 +5,7 @@ import contextlib
 import cv2
 import numpy as np
 import onnx
+from torch import nn
 
 from flawline.errors import ModelError
 from flawline.mask import Mask, iou
@@ -14,13 +15,12 @@ from flawline_engine.backends import Backend
 from flawline_engine.inspection.segmenter import Segmenter, Task
 from flawline_engine.inspection.self_test import known_scan
 from flawline_training.segmenters.design import Design
-from flawline_training.tracing import N
 
 _HEAT_TOLERANCE = 2e-3
 _MIN_IOU = 0.98
 
 
-def checked_export(
+def checked_export[N: nn.Module](
     design: Design[N], network: N, typical: Pixels, unseen: Pixels
 ) -> tuple[onnx.ModelProto, KnownAnswer]:
     """The known answer is made from the `typical` scan. The graph is checked on that answer and on `unseen`."""
@@ -31,7 +31,9 @@ def checked_export(
     return graph, answer
 
 
-def check_parity(graph: onnx.ModelProto, design: Design[N], network: N, scan: Pixels, threshold: float) -> None:
+def check_parity[N: nn.Module](
+    graph: onnx.ModelProto, design: Design[N], network: N, scan: Pixels, threshold: float
+) -> None:
     """Refuse a graph that differs from the torch model anywhere on a full scan."""
     with contextlib.closing(Segmenter(graph, design.contract, design.geometry, Backend.OPENVINO_F32)) as segmenter:
         outputs = segmenter.run(Task.WHOLE_SCAN, scan, threshold)
@@ -45,7 +47,7 @@ def check_parity(graph: onnx.ModelProto, design: Design[N], network: N, scan: Pi
         )
 
 
-def _known_answer(design: Design[N], network: N, scan: Pixels) -> KnownAnswer:
+def _known_answer[N: nn.Module](design: Design[N], network: N, scan: Pixels) -> KnownAnswer:
     """A dark blot on the middle of `scan`. Its own threshold lies well between the blot and the rest."""
     geometry, min_defect_px = design.geometry, design.options.min_defect_px
     side = min(max(MIN_SIDE_PX, round(3 * min_defect_px)), geometry.lines.min, geometry.width.min)

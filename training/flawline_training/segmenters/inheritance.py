@@ -3,13 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TypeVar
 
 from flawline.errors import FlawlineError
 from flawline.metadata import Band, Metadata
 from flawline_training.segmenters.options import Architecture, SegmenterOptions
-
-T = TypeVar("T")
 
 
 class Droppable(StrEnum):
@@ -87,5 +84,5 @@ def as_typed(options: SegmenterOptions) -> str:
     return " ".join(str(word) for word in words if word)
 
 
-def _either(given: T | None, otherwise: T) -> T:
+def _either[T](given: T | None, otherwise: T) -> T:
     return otherwise if given is None else given

@@ -6,7 +6,7 @@ import os
 import platform
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
 
@@ -15,7 +15,6 @@ from flawline_engine.backends.runner import Sizes
 from flawline_engine.backends.tensorrt.build import OPTIMISATION_LEVEL
 from flawline_engine.backends.tensorrt.library import checked
 
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -28,7 +27,7 @@ def entry_path(trt: Any, gpu: str, graph: bytes, sizes: Sizes) -> Path:
     return Path(folder) / f"{hashlib.sha256(conditions.encode() + graph).hexdigest()}.plan"
 
 
-def load_or_build(path: Path, load: Callable[[bytes], T | None], build: Callable[[], bytes]) -> T:
+def load_or_build[T](path: Path, load: Callable[[bytes], T | None], build: Callable[[], bytes]) -> T:
     """An entry is a plan's SHA-256 and then the plan: TensorRT can crash on a damaged one."""
     try:
         entry = path.read_bytes()

@@ -4,11 +4,10 @@ import functools
 import importlib
 import importlib.util
 import logging
-from typing import Any, TypeVar
+from typing import Any
 
 from flawline.errors import EngineError
 
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
@@ -34,7 +33,7 @@ def logger(trt: Any) -> Any:
     return Logger()
 
 
-def checked(value: T | None, action: str) -> T:
+def checked[T](value: T | None, action: str) -> T:
     """TensorRT reports failure as None or False, and gives the reason to its logger."""
     if value is None or value is False:
         raise EngineError(f"TensorRT could not {action}")

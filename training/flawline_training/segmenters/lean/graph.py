@@ -2,7 +2,7 @@
 
 import onnx
 
-from flawline.contract import CELL_PX, Network, SegmenterContract
+from flawline.contract import CELL_PX, NetworkInfo, SegmenterContract
 from flawline.metadata import Geometry
 from flawline.scan import Floats
 from flawline_engine.graph.builder import floats
@@ -34,7 +34,7 @@ def contract_of(geometry: Geometry, blur_px: float) -> SegmenterContract:
     heat_reach_px = _NETWORK_REACH_PX + CELL_PX * (len(blur_kernel(blur_px)) // 2)
     return SegmenterContract(
         channels=1,
-        networks=(Network(NETWORK, "float16", ("pack_pixels",)),),
+        networks=(NetworkInfo(NETWORK, "float16", ("pack_pixels",)),),
         bf16_throughout=True,
         tolerance=0.02,
         tileable=all(band.axis == "x" for band in geometry.ignored),

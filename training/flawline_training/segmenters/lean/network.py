@@ -98,7 +98,7 @@ class Lean(nn.Module):
             logits = _as_linear(layer, logits) if isinstance(layer, nn.Conv2d) else layer(logits)
         return logits
 
-    def folded(self) -> "Lean":
+    def folded(self) -> Lean:
         """The same function from plain convolutions, as a model file holds it."""
         folded = copy.deepcopy(self).eval()
         for layer in list(folded.modules()):

@@ -2,7 +2,7 @@
 
 import onnx
 
-from flawline.contract import CELL_PX, Network, SegmenterContract
+from flawline.contract import CELL_PX, NetworkInfo, SegmenterContract
 from flawline.metadata import Geometry
 from flawline_engine.graph.builder import GraphBuilder, floats, ints
 from flawline_engine.graph.segmenter import SegmenterGraph, gaussian
@@ -19,7 +19,7 @@ def contract_of(blur_px: float) -> SegmenterContract:
     reach_px = _NETWORK_REACH_PX + len(gaussian(blur_px)) // 2
     return SegmenterContract(
         channels=1,
-        networks=(Network(NETWORK, "float16", ("fold_resizes", "pack_pixels")),),
+        networks=(NetworkInfo(NETWORK, "float16", ("fold_resizes", "pack_pixels")),),
         bf16_throughout=False,
         tolerance=0.02,
         tileable=False,

@@ -7,7 +7,7 @@ from flawline.errors import Cause, PartError
 from flawline.images import read_scan
 from flawline.result import Result
 from flawline_client.gateway.gateway import Gateway
-from flawline_client.gateway.sources.folder.scan_file import Change, ScanFile, version_of
+from flawline_client.gateway.sources.folder.scan_file import FileChange, ScanFile, version_of
 from flawline_client.gateway.trigger import Trigger
 
 _UNFINISHED = Cause.UNREADABLE_FILE, Cause.IMPLAUSIBLE_SCAN, Cause.INCOMPLETE_SCAN
@@ -53,9 +53,9 @@ class OwnedFile:
             return seen_until >= self._file.changed_at + _STILL_S
         return seen_until >= self.trigger.closes
 
-    def step(self, change: Change, *, was_last_look: bool) -> None:
+    def step(self, change: FileChange, *, was_last_look: bool) -> None:
         now = time.monotonic()
-        if change is Change.GREW:
+        if change is FileChange.GREW:
             self._result, self._job_is_current = None, False
             self._rivals.update(self._handshake.rivals(self.trigger, now))
         elif was_last_look and self._result is not None and not self._file.problem:

@@ -18,7 +18,7 @@ _BLACK_S = 0.05
 _MOST_BYTES = 8 * MAX_PIXELS
 
 
-class Change(Enum):
+class FileChange(Enum):
     NONE = auto()
     GREW = auto()
     """It has all that it had, and more."""
@@ -41,17 +41,17 @@ class ScanFile:
         self.changed_at = self.read_at = time.monotonic()
         self._is_unread = True
 
-    def refresh(self, *, thoroughly: bool = False) -> Change:
+    def refresh(self, *, thoroughly: bool = False) -> FileChange:
         """`thoroughly` reads it even if its size and times are the same, which a share's cache may pretend."""
         earlier, self.problem = self.status, None
         try:
             self.status = status = self.path.stat()
         except OSError as error:
             self.problem = error
-            return Change.NONE
+            return FileChange.NONE
         has_moved = earlier is None or version_of(status) != version_of(earlier)
         if not (has_moved or thoroughly or self._is_unread):
-            return Change.NONE
+            return FileChange.NONE
         self.read_at = time.monotonic()
         try:
             content, self._is_unread = _read(self.path), False
@@ -59,22 +59,22 @@ class ScanFile:
             content, self._is_unread, self.problem = None, True, error
         is_another = earlier is not None and _is_another(status, earlier, is_read=None not in (content, self.content))
         change = self._compare(content, has_moved=has_moved, is_another=is_another)
-        if content is not None or change is Change.OVERWRITTEN:
+        if content is not None or change is FileChange.OVERWRITTEN:
             self.content = content
-        if change is not Change.NONE:
+        if change is not FileChange.NONE:
             self.changed_at = self.read_at
         return change
 
-    def _compare(self, content: bytes | None, *, has_moved: bool, is_another: bool) -> Change:
+    def _compare(self, content: bytes | None, *, has_moved: bool, is_another: bool) -> FileChange:
         if content is not None and content == self.content:
-            return Change.NONE
+            return FileChange.NONE
         if is_another:
-            return Change.OVERWRITTEN
+            return FileChange.OVERWRITTEN
         if content is None or self.content is None:
-            return Change.GREW if has_moved else Change.NONE
+            return FileChange.GREW if has_moved else FileChange.NONE
         # A black frame has the bytes of a file whose room has only been reserved, but it stays so for a while.
         was_black = _is_black(self.content) and self.read_at - self.changed_at > _BLACK_S
-        return Change.GREW if _extends(content, self.content) and not was_black else Change.OVERWRITTEN
+        return FileChange.GREW if _extends(content, self.content) and not was_black else FileChange.OVERWRITTEN
 
 
 def _is_another(status: os.stat_result, earlier: os.stat_result, *, is_read: bool) -> bool:

@@ -15,7 +15,7 @@ from flawline_client.gateway.gateway import Gateway
 from flawline_client.gateway.handshake import MAX_PARTS
 from flawline_client.gateway.sources.folder.listing import Listing, Look
 from flawline_client.gateway.sources.folder.owned_file import OwnedFile
-from flawline_client.gateway.sources.folder.scan_file import Change, ScanFile, version_of
+from flawline_client.gateway.sources.folder.scan_file import FileChange, ScanFile, version_of
 
 DONE, STRAYS = "inspected", "strays"
 _POLL_S = 0.002
@@ -121,7 +121,7 @@ class _Watcher:
 
     def finish(self) -> None:
         for name, watched in list(self._watched.items()):
-            if watched.owned and watched.owned.trigger.final and watched.file.refresh() is Change.NONE:
+            if watched.owned and watched.owned.trigger.final and watched.file.refresh() is FileChange.NONE:
                 self._move(name, watched)
 
     def _take_as_old(self, look: Look) -> None:
@@ -168,7 +168,7 @@ class _Watcher:
         status_before = file.status
         change = file.refresh(thoroughly=is_last_look)
         is_unseen = bool(file.status and file.status is not status_before and self._listing.note(file.status))
-        if change is Change.OVERWRITTEN:
+        if change is FileChange.OVERWRITTEN:
             self._disown(name)
             if self._is_away or look.is_other_folder or not (is_unseen or is_last_look):
                 self._take_as_old(Look([name], self._followed_at, time.monotonic(), look.until))
