@@ -108,7 +108,9 @@ def test_the_papers_network_has_the_size_of_its_table_1_and_trains(dataset, unse
 
 def test_ctrl_c_leaves_the_old_file_as_it_was(dataset, tmp_path):
     (out := tmp_path / "m.onnx").write_text("old")
-    with subprocess.Popen([*FLAWLINE, "train", dataset, "--out", out], stderr=subprocess.PIPE, text=True) as process:
+    # A shell has its background jobs ignore Ctrl-C, and their children inherit that.
+    command = "env", "--default-signal=INT", *FLAWLINE, "train", dataset, "--out", out
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert "Learning from" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
