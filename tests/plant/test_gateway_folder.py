@@ -265,3 +265,19 @@ def test_a_file_that_cannot_be_moved_yet_is_not_inspected_again(start, folder, g
     assert plc.result() == (2, StatusBit.FAULT, FaultCode.NO_SCAN)
     (folder / "inspected").unlink()
     eventually(lambda: not (folder / "1.pgm").exists())
+
+
+def test_a_file_caught_while_it_is_truncated_is_not_taken_for_an_old_one(start, folder, good):
+    plc, path = start(), folder / "scan.pgm"
+    plc.trigger(1)
+    path.touch()
+    created = path.stat()
+    time.sleep(0.2)
+    path.write_bytes(spoilt("truncated", fresh(good)))
+    plc.trigger(2)
+    os.truncate(path, 0)
+    os.utime(path, ns=(created.st_atime_ns, created.st_mtime_ns))
+    time.sleep(0.2)
+    path.write_bytes(pgm(fresh(good)))
+    assert plc.result()[:2] == (1, StatusBit.FAULT)
+    assert plc.result() == (2, StatusBit.PASS, 0)

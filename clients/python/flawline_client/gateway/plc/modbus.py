@@ -166,9 +166,7 @@ class ModbusServer:
             self._server = self._loop.run_until_complete(self._listen(address))
         except RuntimeError as error:
             self._loop.close()
-            raise FlawlineError(
-                f"cannot listen on {address}: it is in use, or not allowed. Change --listen"
-            ) from error
+            raise FlawlineError(f"cannot listen on {address}: it is in use, or not allowed. Change --listen") from error
         listener = self._server.transport
         assert isinstance(listener, asyncio.Server)
         self.address = replace(address, port=listener.sockets[0].getsockname()[1])

@@ -170,7 +170,9 @@ class _Watcher:
         is_unseen = bool(file.status and file.status is not status_before and self._listing.note(file.status))
         if change is FileChange.OVERWRITTEN:
             self._disown(name)
-            if self._is_away or look.is_other_folder or not (is_unseen or is_last_look):
+            # While it is being truncated, a file can have the size and the time that it was created with.
+            is_emptied = file.content == b""
+            if self._is_away or look.is_other_folder or not (is_unseen or is_last_look or is_emptied):
                 self._take_as_old(Look([name], self._followed_at, time.monotonic(), look.until))
             else:
                 now = time.monotonic()
