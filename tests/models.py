@@ -28,7 +28,7 @@ def altered(model: Model, **metadata):
 def sections_of(web, strips):
     """Drives a web as the server does."""
     strips = iter(strips)
-    while not web.is_over:
+    while not web.is_finished:
         if web.is_complete:
             yield web.finish()
         elif web.is_behind:

@@ -112,6 +112,8 @@ class Part(Job):
         self.rank = self._first_arrival = self._last_arrival = time.perf_counter()
         self._arrivals: asyncio.Queue[_Arrival | PartError] = asyncio.Queue()
         self._rows, self._is_whole = 0, False
+        self._timer: asyncio.Timeout | None = None
+        self._given_up: PartError | None = None
 
     def put(self, strip: pb.Strip, *, last: bool) -> None:
         self._arrivals.put_nowait(_Arrival(strip, last, time.perf_counter()))
@@ -121,6 +123,12 @@ class Part(Job):
         if not self.is_over:
             self._arrivals.put_nowait(error)
             self.is_over = True
+
+    def give_up(self, error: PartError) -> None:
+        """End its wait for a verdict, with this in place of the deadline's error."""
+        if self._timer and not self._timer.expired():
+            self._given_up = error
+            self._timer.reschedule(0)
 
     async def begin(self, inspector: Inspector) -> PartInspection:
         # Each trigger of a PLC is a new capture, even where the PLC never changes its part number.
@@ -164,12 +172,16 @@ class Part(Job):
     @asynccontextmanager
     async def deadline(self) -> AsyncIterator[None]:
         with suppress(TimeoutError):
-            async with asyncio.timeout((self.deadline_ms - self.elapsed_ms()) / 1000):
-                yield
+            try:
+                async with asyncio.timeout((self.deadline_ms - self.elapsed_ms()) / 1000) as self._timer:
+                    yield
+            finally:
+                self._timer = None
             # The timer cannot fire while the loop is busy.
             if self.elapsed_ms() <= self.deadline_ms:
                 return
-        raise PartError(Cause.DEADLINE, f"no verdict within {self.deadline_ms} ms of the last line")
+        late = f"no verdict within {self.deadline_ms} ms of the last line"
+        raise self._given_up or PartError(Cause.DEADLINE, late)
 
     def stamp(self, message: pb.Result) -> None:
         message.deadline_ms = self.deadline_ms

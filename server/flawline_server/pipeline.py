@@ -15,7 +15,7 @@ from flawline_engine.capture.recent import RecentRows
 from flawline_engine.inspection.second_stage import Judged
 from flawline_server.admission import Admission
 from flawline_server.classifier_queue import ClassifierQueue
-from flawline_server.jobs import Admitted, Inspection, Job, Part, Web
+from flawline_server.jobs import Admitted, Job, Part, Web
 from flawline_server.journal.recorder import Recorder
 from flawline_server.metrics import Metrics
 from flawline_server.models import Models
@@ -26,6 +26,7 @@ from flawline_server.supervision import Supervisor
 MAX_REMEMBERED_LINES = 64
 """The lines whose recent rows are kept are those that have sent last. Each takes up to 10 MB."""
 HUNG_S = 5
+_LOOK_S = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -63,12 +64,12 @@ class Pipeline:
             job.admitted = job.admitted or await self._admit(job)
 
             # 2. Feed it strips, and work on its tiles meanwhile.
-            await self._feed(job, job.admitted.inspection)
+            await self._feed(job, job.admitted)
             scan = job.admitted.inspection.scan
 
             async with job.deadline():
                 # 3. Finish: the checks of the capture, the last tile and the verdict.
-                judged = await self._finish(job, job.admitted.inspection)
+                judged = await self._finish(job, job.admitted)
                 result = judged.result
 
                 # 4. Name the defects, if there is time.
@@ -79,12 +80,10 @@ class Pipeline:
                 if not result.error:
                     await self.supervisor.confirm()
                 message = wire.encode_result(result)
-            rows, is_last = judged.lines, job.admitted.inspection.is_over
+            rows, is_last = judged.lines, job.admitted.inspection.is_finished
         except Exception as error:
             result = Result.failed(job.id[: wire.MAX_ID_LENGTH], _as_part_error(error), job.info)
             message = wire.encode_result(result)
-        if result.cause is Cause.ENGINE_FAILURE and job.admitted:
-            self.supervisor.suspect(job.admitted.inspector)
         if is_last:
             await job.end(result)
 
@@ -101,12 +100,16 @@ class Pipeline:
         self._parts[part] = asyncio.create_task(self._run(part, answer))
         return answer
 
-    async def close(self, patience_s: float) -> bool:
+    async def close(self) -> bool:
         """End the parts in hand, and return whether every worker has stopped. No call may be open."""
         for part in self._parts:
             part.interrupt(PartError(Cause.INCOMPLETE_SCAN, "the server stopped before a strip with `last` came"))
-        if self._parts:
-            await asyncio.wait(self._parts.values(), timeout=patience_s)
+        while self._parts:
+            await asyncio.wait(self._parts.values(), timeout=_LOOK_S)
+            # The supervisor notices an engine that will never finish them.
+            if fault := self.supervisor.fault:
+                for part in self._parts:
+                    part.give_up(EngineError(fault))
         return not self.supervisor.fault and self._scheduler.close(HUNG_S) and self.classifier_queue.close(HUNG_S)
 
     async def _run(self, part: Part, answer: asyncio.Future[pb.Result]) -> None:
@@ -142,30 +145,32 @@ class Pipeline:
             give_up_place()
             raise
 
-    async def _feed(self, job: Job, inspection: Inspection) -> None:
+    async def _feed(self, job: Job, admitted: Admitted) -> None:
         """Until the part's last strip has come, or the web has a section to judge."""
-        tiles: list[asyncio.Future[None]] = []
+        inspection, tiles = admitted.inspection, list[asyncio.Future[None]]()
+        advance = self.supervisor.watched(admitted.inspector, inspection.advance)
         try:
             while not inspection.is_complete:
+                # A web is not read further until its rows have been searched.
                 if inspection.is_behind:
-                    await self._scheduler.submit(job.peer, job.rank, inspection.advance)
+                    await self._scheduler.submit(job.peer, job.rank, advance)
                 elif strip := await job.next_strip():
                     inspection.add(strip)
                 else:
                     inspection.end()
                 while len(tiles) < job.early_tiles():
-                    tiles.append(self._scheduler.submit(job.peer, job.rank, inspection.advance))
+                    tiles.append(self._scheduler.submit(job.peer, job.rank, advance))
         finally:
             # Those that have not begun are less work as part of the last tile.
             for tile in tiles:
                 tile.cancel()
 
-    async def _finish(self, job: Job, inspection: Inspection) -> Judged:
+    async def _finish(self, job: Job, admitted: Admitted) -> Judged:
         def finish() -> Judged:
             job.queued_ms = job.elapsed_ms()
-            return inspection.finish()
+            return admitted.inspection.finish()
 
-        return await self._scheduler.submit(job.peer, job.rank, finish)
+        return await self._scheduler.submit(job.peer, job.rank, self.supervisor.watched(admitted.inspector, finish))
 
     def _record(self, job: Job, result: Result, scan: Pixels | None) -> None:
         try:

@@ -85,7 +85,7 @@ async def _serve(sources: Sequence[str], settings: Settings, on_ready: Callable[
             await asyncio.sleep(_UNHEALTHY_S)
         service.drain()
         await server.stop(_UNHEALTHY_S if fault else _DRAIN_S + settings.deadline_ms / 1000)
-        if not await pipeline.close(_UNHEALTHY_S):
+        if not await pipeline.close():
             pipeline.recorder.close()
             # An orderly exit would wait for the engine.
             os._exit(EXIT_ENGINE_FAILURE)

@@ -1,15 +1,17 @@
 """Noticing that an engine is hung or broken."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 
-from flawline.errors import EngineError
+from flawline.errors import EngineError, PartError
 from flawline_engine.inspection.inspector import Inspector
 from flawline_server.scheduler import Scheduler
 
 _FAILURES, _WITHIN_S = 5, 10.0
 """An engine that fails this often is broken, even if it passes its self-test in between."""
 _WATCH_S = 0.25
+_log = logging.getLogger(__name__)
 
 
 class Supervisor:
@@ -33,7 +35,24 @@ class Supervisor:
             self._tests = [test for test in self._tests if not test.done()]
         self.check()
 
-    def suspect(self, inspector: Inspector) -> None:
+    def watched[T](self, inspector: Inspector, work: Callable[[], T]) -> Callable[[], T]:
+        """For a worker to run. Its failure counts even if its part is late, cut short or gone, and nobody waits."""
+        loop = asyncio.get_running_loop()
+
+        def run() -> T:
+            try:
+                return work()
+            except Exception as error:
+                if isinstance(error, EngineError) or not isinstance(error, PartError):
+                    # This reaches the loop before the result of the worker's next work does.
+                    loop.call_soon_threadsafe(self._suspect, inspector)
+                    is_unforeseen = not isinstance(error, EngineError)
+                    _log.warning("The engine of %s failed: %s", inspector.info.name, error, exc_info=is_unforeseen)
+                raise
+
+        return run
+
+    def _suspect(self, inspector: Inspector) -> None:
         """One part's failure may be that part's own. The self-test tells."""
         now = asyncio.get_running_loop().time()
         self._failures = [*(then for then in self._failures if now - then < _WITHIN_S), now]

@@ -11,6 +11,7 @@ from flawline.mask import iou
 from flawline.scan import to_rgb
 from flawline_engine.backends import Backend
 from flawline_engine.inspection.inspector import Inspector, PartInspection
+from flawline_engine.inspection.segmenter import Task
 from flawline_engine.model import Model
 from flawline_synth.parts import Split, make_part
 from models import WholeScans, altered
@@ -117,3 +118,19 @@ def test_a_model_that_does_not_give_its_known_answer_is_refused(demo):
     answer = replace(demo.metadata.known_answer, mask_runs=(0, 500))
     with pytest.raises(EngineError, match="self-test"):
         Inspector.open(altered(demo, known_answer=answer), Backend.OPENVINO)
+
+
+def test_an_engine_that_fails_once_and_is_blind_from_then_on_passes_nothing(demo, cracked, monkeypatch):
+    calls = []
+
+    def blind(self, inputs):
+        calls.append(outputs := real(self, inputs))
+        if len(calls) == 1:
+            raise EngineError("injected failure")
+        return outputs | {"ok": [True], "score": [0.0], "heat": outputs["heat"] * 0}
+
+    with Inspector.open(demo, Backend.OPENVINO) as inspector:
+        runner = type(inspector.segmenter.runner(Task.SEARCH))
+        real = runner.run
+        monkeypatch.setattr(runner, "run", blind)
+        assert [inspector.inspect(cracked.pixels).cause for _ in range(3)] == ["engine_failure"] * 3

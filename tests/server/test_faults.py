@@ -3,6 +3,7 @@
 import signal
 import socket
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -126,6 +127,55 @@ def test_parts_in_hand_get_no_verdict_from_an_engine_that_turns_out_broken(fault
             results.append(web.send(strips(good, "coil", 100)[1:20]).receive())
     assert [result.cause for result in results] == ["engine_failure"] * 4
     assert server.process.wait(60) == 3
+
+
+@pytest.mark.parametrize("order", ["blind", "crash"])
+def test_a_failure_in_an_early_tile_counts_though_its_part_never_ends(faulty, serve, control, good, cracked, order):
+    server, messages = faulty(), strips(good, "open")
+    with Stream(server.address) as arriving, Stream(server.address) as other:
+        control.write_text(order)
+        arriving.send(messages[:1])
+        eventually(lambda: server.metric("flawline_queue_parts") == 1)
+        # Strips that come in a burst are not cut into tiles.
+        time.sleep(0.05)
+        arriving.send(messages[1 : len(messages) // 2])
+        eventually(lambda: "The engine of demo failed" in serve.log.read_text())
+        assert other.send(strips(cracked.pixels, "cracked", 4000)).receive().cause == "engine_failure"
+    assert server.process.wait(60) == 3
+
+
+def test_a_failure_counts_though_its_part_was_answered_as_late(faulty, control, good, cracked):
+    server = faulty()
+    control.write_text("hang")
+    with Client(server.address, deadline_ms=100, timeout_s=60) as hasty, Stream(server.address) as other:
+        assert hasty.inspect(good).cause == "deadline"
+        eventually(control.with_suffix(".hung").exists)
+        other.send(strips(cracked.pixels, "cracked", 4000))
+        eventually(lambda: server.metric("flawline_queue_parts") == 1)
+        write_atomically(control, b"blind")
+        assert other.receive().cause == "engine_failure"
+    assert server.process.wait(60) == 3
+
+
+@pytest.mark.parametrize(("resumes", "status", "cause"), [(True, 0, None), (False, 3, "engine_failure")])
+def test_parts_whose_clients_have_gone_are_journalled_before_the_server_ends(
+    faulty, control, good, resumes, status, cause
+):
+    server = faulty("--deadline-ms", 1000)
+    control.write_text("hang")
+    with Stream(server.address) as first, first.another() as second:
+        for stream in (first, second):
+            messages = strips(good, "", 4000)
+            messages[0].deadline_ms = 600_000
+            stream.send(messages)
+        eventually(lambda: server.metric("flawline_queue_parts") == 2)
+    server.process.terminate()
+    if resumes:
+        time.sleep(1.5)
+        control.unlink()
+    assert server.process.wait(60) == status
+    with closing(Journal(server.journal)) as journal:
+        assert [entry.record.cause for entry in journal.find(Query())] == [cause] * 2
 
 
 @pytest.mark.parametrize("where", ["decoding", "encoding", "naming"])

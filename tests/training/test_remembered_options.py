@@ -91,3 +91,8 @@ def test_a_dim_file_is_read_like_the_others_and_a_black_one_is_left_out(dataset,
     scans = {scan.path.stem: scan.pixels for scan in good_scans(folder)}
     assert (len(scans), np.array_equal(scans["dim"], dim)) == (7, True)
     assert "black.png is too dark" in caplog.text
+
+
+def test_a_starting_model_of_an_unknown_architecture_is_refused_by_name(paper):
+    with pytest.raises(FlawlineError, match="cannot train the architecture 'later'"):
+        options_of(replace(paper.metadata, architecture="later"))

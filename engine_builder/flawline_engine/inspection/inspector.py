@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from flawline.classification import UNKNOWN
-from flawline.errors import Cause, FlawlineError, ModelError, PartError
+from flawline.errors import Cause, EngineError, FlawlineError, ModelError, PartError
 from flawline.mask import Mask
 from flawline.result import Defect, ModelInfo, Result, Verdict
 from flawline.scan import Pixels, RawPixels, Strip, format_of
@@ -74,6 +74,7 @@ class Inspector:
             bits=metadata.bits,
             demo=metadata.name == DEMO,
         )
+        self._has_failed = False
         self.classifier: Classifier | None = None
         try:
             self.classifier = Classifier(model.classifier, backend) if model.classifier else None
@@ -92,15 +93,19 @@ class Inspector:
     def inspect(
         self, pixels: RawPixels, part_id: str = "", *, threshold: float | None = None, bits: int | None = None
     ) -> Result:
-        """A whole scan. Whatever is wrong with it is its ERROR result."""
+        """A whole scan. Any fault is its ERROR result. An engine that has failed must first pass its self-test."""
         inspection = PartInspection(self, part_id, threshold)
         try:
             pixel_format = format_of(pixels, bits=bits or self.info.bits)
             self.info.geometry.check(*pixels.shape[:2])
             inspection.add(Strip(0, pixel_format, pixels))
+            if self._has_failed:
+                self.self_test()
+                self._has_failed = False
+            judged = inspection.finish()
         except PartError as error:
+            self._has_failed |= isinstance(error, EngineError)
             return Result.failed(part_id, error, self.info)
-        judged = inspection.finish()
         return name_defects(self.classifier, judged) if self.classifier and judged.needs_names else judged.result
 
     def verdict(
@@ -179,9 +184,9 @@ class PartInspection:
         self._measurer = inspector.measurer(geometry.lines.max)
         self._tiles: TiledScan | None = None
         self._timings = Timings(float, check=0.0, engine=0.0, defects=0.0)
-        self._failure: Exception | None = None
+        self._failure: str | None = None
         self._working = threading.Lock()
-        self._is_remembered = self.is_complete = self.is_over = False
+        self._is_remembered = self.is_complete = self.is_finished = False
 
     @property
     def scan(self) -> Pixels | None:
@@ -204,7 +209,7 @@ class PartInspection:
         return self._tiles.tiles_arrived(self._order.rows) if self._tiles else 0
 
     def advance(self) -> None:
-        """Do one tile's share of the work. A failure is kept for `finish`."""
+        """Do one tile's share of the work. A failure is raised, and is also the result that `finish` gives."""
         with self._working:
             if self.is_complete or self._failure or not self._tiles:
                 return
@@ -214,15 +219,16 @@ class PartInspection:
                 with self._timings.of("engine"):
                     self._tiles.advance(self._rows.pixels)
             except Exception as error:
-                self._failure = error
+                self._failure = str(error) if isinstance(error, EngineError) else f"a tile failed: {error!r}"
+                raise
 
     def finish(self) -> Judged:
-        """Check the capture, search what is left, and give the verdict."""
-        grey, timings, focus, self.is_over = self._rows.grey, self._timings, None, True
+        """Check the capture, search what is left, and give the verdict. A failure of the engine is raised."""
+        grey, timings, focus, self.is_finished = self._rows.grey, self._timings, None, True
         with self._working:
             try:
                 if self._failure:
-                    raise self._failure
+                    raise PartError(Cause.ENGINE_FAILURE, self._failure)
                 if not self._tiles:
                     raise PartError(Cause.MALFORMED_SCAN, "the scan has no pixels")
                 self._geometry.check(*grey.shape)
@@ -234,6 +240,8 @@ class PartInspection:
                     outputs = self._tiles.finish(self._rows.pixels)
                 wraps = self._geometry.full_turn
                 result = self._inspector.verdict(self._part_id, outputs, self._threshold, checks, timings, wraps=wraps)
+            except EngineError:
+                raise
             except PartError as error:
                 result = replace(Result.failed(self._part_id, error, self._inspector.info), focus=focus)
         return Judged(0, len(grey), result, functools.partial(cut_windows, result.defects, grey))

@@ -55,7 +55,7 @@ class WebInspection:
         """The web's row with which the buffer starts."""
         self._start = self._stop = 0
         """The next section, as rows of the buffer. It is empty until there is a place to cut."""
-        self._has_ended = self.is_over = False
+        self._has_ended = self.is_finished = False
 
     @property
     def is_behind(self) -> bool:
@@ -87,9 +87,9 @@ class WebInspection:
             raise PartError(Cause.SCAN_SIZE, f"the web has {self._order.rows} lines: it needs {MIN_SIDE_PX}")
         if self._has_ended:
             self._tiles.finish(self._rows.pixels)
-            self._stop, self.is_over = len(self._rows), True
+            self._stop, self.is_finished = len(self._rows), True
         judged = self._judge(self._tiles)
-        dropped = 0 if self.is_over else max(self._stop - self._kept_rows, 0)
+        dropped = 0 if self.is_finished else max(self._stop - self._kept_rows, 0)
         self._tiles.forget(dropped)
         self._rows.drop(dropped)
         self._origin += dropped

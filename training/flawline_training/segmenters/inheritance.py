@@ -59,6 +59,8 @@ class Given:
 def options_of(metadata: Metadata, dropped: Collection[Droppable] = ()) -> SegmenterOptions:
     """Those with which the model was trained. A threshold that was set by hand suits only its own network."""
     geometry = metadata.geometry
+    if metadata.architecture not in Architecture:
+        raise FlawlineError(f"this release cannot train the architecture {metadata.architecture!r}: upgrade Flawline")
     return SegmenterOptions(
         architecture=Architecture(metadata.architecture),
         false_rejects=metadata.calibration.false_rejects or SegmenterOptions.false_rejects,
