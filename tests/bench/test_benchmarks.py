@@ -5,7 +5,11 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from flawline.images import find_images
+
+pytestmark = pytest.mark.slow
 
 
 def test_bench_measures_a_running_server_and_writes_its_reports(flawline, server, tmp_path):

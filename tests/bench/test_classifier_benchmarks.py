@@ -8,6 +8,8 @@ from flawline_bench.classifiers import peers
 from flawline_bench.classifiers.accuracy import examples_in, few_defects_fold
 from flawline_bench.item_split import items_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("make", "published"), [(peers.resnet_18, 11_689_512), (peers.densenet_121, 7_978_856)])
 def test_the_peers_have_the_published_numbers_of_weights(make, published):

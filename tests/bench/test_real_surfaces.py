@@ -10,6 +10,8 @@ from flawline_bench.capture import SURFACES, Surface
 from flawline_synth import capture_faults
 from flawline_synth.capture_faults import defocused, dimmed, noisy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", SURFACES)
 def test_at_most_one_real_good_image_in_a_hundred_is_refused(outside_folder, name):

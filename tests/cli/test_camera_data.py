@@ -13,6 +13,8 @@ from flawline_engine.inspection.inspector import Inspector
 from flawline_engine.model import Model
 from scenes import assert_same, strips_of
 
+pytestmark = pytest.mark.slow
+
 
 def deep(pixels, bits):
     return pixels.astype(np.uint16) << (bits - 8) if bits else pixels

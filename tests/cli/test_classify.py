@@ -10,6 +10,7 @@ def lines_of(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["--model", "--server"])
 def test_classify_prints_a_line_for_each_file_and_exits_with_2_on_an_error(flawline, server, patches, where, tmp_path):
     source = where, "demo" if where == "--model" else server.address
@@ -22,6 +23,7 @@ def test_classify_prints_a_line_for_each_file_and_exits_with_2_on_an_error(flawl
     assert [line.split()[0] for line in printed.splitlines()] == ["ERROR", "dent"]
 
 
+@pytest.mark.slow
 def test_attach_makes_inspect_name_defects_and_its_patches_classify_the_same(flawline, demo, kinds, parts, tmp_path):
     plain, classifier, scan = tmp_path / "plain.onnx", tmp_path / "kinds.onnx", tmp_path / "part.png"
     demo.with_classifier(None).save(plain)

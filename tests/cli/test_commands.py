@@ -19,6 +19,7 @@ def judge(request):
     return ("--model", "demo") if request.param == "model" else ("--server", request.getfixturevalue("server").address)
 
 
+@pytest.mark.slow
 def test_synth_writes_mvtecs_layout_and_overwrites_nothing(flawline, scans):
     assert [str(path.relative_to(scans)) for path in find_images(scans)] == [
         "ground_truth/dent/0001_mask.png",
@@ -31,6 +32,7 @@ def test_synth_writes_mvtecs_layout_and_overwrites_nothing(flawline, scans):
     assert "not empty" in flawline("synth", scans, status=2).stderr
 
 
+@pytest.mark.slow
 def test_inspect_prints_json_writes_masks_and_exits_by_the_worst_verdict(flawline, scans, judge, tmp_path):
     good, dent = scans / "test/good/0000.png", scans / "test/dent/0001.png"
     flawline("inspect", good, *judge)
@@ -54,6 +56,7 @@ def test_masks_of_files_with_one_name_do_not_overwrite_each_other(flawline, scan
     assert len(find_images(tmp_path)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

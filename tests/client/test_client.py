@@ -18,6 +18,7 @@ def nobody():
         yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_every_form_of_the_same_pixels_gives_the_same_result(client, inspector, cracked):
     grey, wide = cracked.pixels, cracked.pixels.astype(np.uint16)
     expected = inspector.inspect(grey)
@@ -83,6 +84,7 @@ def killed_midway(server, scan):
     yield scan[1500:]
 
 
+@pytest.mark.slow
 def test_kill_9_costs_one_part_and_the_next_finds_the_restarted_server(serve, good):
     server = serve("demo")
     with Client(server.address, timeout_s=60) as client:
@@ -93,6 +95,7 @@ def test_kill_9_costs_one_part_and_the_next_finds_the_restarted_server(serve, go
         assert client.inspect(good).verdict == "OK"
 
 
+@pytest.mark.slow
 def test_with_a_second_server_kill_9_costs_no_part(serve, server, nobody, cracked):
     doomed = serve("demo")
     with Client(f"{nobody}, {doomed.address}, {server.address}", timeout_s=60) as client:
@@ -100,6 +103,7 @@ def test_with_a_second_server_kill_9_costs_no_part(serve, server, nobody, cracke
         assert client.inspect_strips(killed_midway(doomed, cracked.pixels)).verdict == "NOK"
 
 
+@pytest.mark.slow
 def test_a_frozen_server_gives_no_late_ok_and_no_hang(serve, server, good):
     frozen = serve("demo")
     with Client(frozen.address, deadline_ms=1000, timeout_s=60) as client:

@@ -348,6 +348,7 @@ lags = st.lists(steady, min_size=1, max_size=6).map(lambda runs: list(itertools.
 gaps = st.lists(st.sampled_from([500, 500, 500, 3000]) | st.integers(20, 900), min_size=1, max_size=8)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(lags, gaps, st.sampled_from(PLCS), st.sampled_from([0, 440]), st.booleans(), st.sampled_from([0, 0, 3300, 4700]))
 def test_no_result_ever_moves_to_another_part(lags_ms, gaps_ms, plc, delay_ms, by_number, start_ms):

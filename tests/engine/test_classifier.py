@@ -23,6 +23,7 @@ def altered(model, **changes):
     return ClassifierModel.create(model.proto, replace(model.metadata, **changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(128, 128), (200, 200), (96, 96), (51, 77), (333, 129), (8, 8)])
 @pytest.mark.parametrize("colour", [False, True])
 def test_the_file_alone_gives_what_an_engine_gives(kinds, patches, shape, colour):
@@ -44,6 +45,7 @@ def test_a_blank_or_unsure_patch_is_unknown_and_a_bad_one_is_its_own_error(kinds
     assert (dent.label, unsure.label, unsure.confidences) == ("dent", "unknown", dent.confidences)
 
 
+@pytest.mark.slow
 def test_the_second_stage_names_each_kind_and_changes_nothing_else(demo, inspector, parts, good):
     with Inspector.open(demo.with_classifier(None)) as plain:
         for kind, part in parts.items():
@@ -65,6 +67,7 @@ def test_a_good_part_never_reaches_the_classifier_and_a_failing_one_leaves_the_v
     assert len(calls) == 1
 
 
+@pytest.mark.slow
 def test_a_classifier_that_fails_its_self_test_stops_a_build_but_no_verdict(demo, kinds, cracked, flawline, tmp_path):
     broken = altered(kinds, known_confidences=(0.25,) * 4)
     with pytest.raises(EngineError, match="self-test"):

@@ -18,6 +18,7 @@ from models import WholeScans, altered
 from scenes import as_strips, assert_same, strips_of, with_blot
 
 
+@pytest.mark.slow
 def test_the_demo_judges_fresh_synthetic_parts(inspector):
     for index in range(12):
         part = make_part(4242, Split.DEFECTIVE, index)
@@ -47,6 +48,7 @@ def test_a_defect_across_the_seam_is_one_defect(inspector, good, y):
     assert iou(result.mask, disc) > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "verdict"), [(4, "OK"), (5, "OK"), (10, "NOK"), (14, "NOK")])
 def test_marks_under_the_tolerance_pass_and_larger_ones_fail(inspector, good, length, verdict):
     for y, x in ((500, 300), (1503, 705), (0, 1002)):
@@ -71,6 +73,7 @@ def test_the_file_alone_gives_the_same_answer_for_grey_and_colour(demo, inspecto
         assert iou(np.unpackbits(mask, axis=1, count=1395).view(bool), result.mask) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("height", [1, 100, 128, 777, 3334])
 def test_strips_of_any_height_give_the_whole_scans_result(inspector, cracked, height):
     scan = with_blot(with_blot(cracked.pixels, 2, 300)[0], 1616, 900)[0]

@@ -33,6 +33,7 @@ def test_each_defect_is_reported_once_at_its_line_and_sections_leave_no_gap(insp
     assert mask[places, 600].all()
 
 
+@pytest.mark.slow
 def test_memory_stays_constant_even_along_an_endless_scratch(inspector, good):
     scratched = good.copy()
     scratched[:, 700:704] //= 3

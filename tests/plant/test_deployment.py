@@ -50,7 +50,7 @@ def test_every_variable_that_the_deployments_set_is_an_option():
     assert unit["Service"]["Restart"] == "always"
 
 
-@pytest.mark.installs
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_cpu_images_own_commands_serve_in_a_clean_environment(background, free_address, good, tmp_path):
     source, text = tmp_path / "source", (DOCKER / "Dockerfile").read_text()
@@ -75,6 +75,7 @@ def test_the_cpu_images_own_commands_serve_in_a_clean_environment(background, fr
         assert client.inspect(good).verdict == "OK"
 
 
+@pytest.mark.slow
 def test_options_come_from_the_environment_and_logs_can_be_json(tmp_path):
     options = {
         "MODELS": "demo",
@@ -90,6 +91,7 @@ def test_options_come_from_the_environment_and_logs_can_be_json(tmp_path):
     assert "no known scans" in last["message"]
 
 
+@pytest.mark.slow
 def test_behind_haproxy_a_killed_replica_costs_no_answer_and_no_false_ok(
     program, serve, background, free_address, good, cracked
 ):

@@ -51,6 +51,7 @@ def test_a_signal_that_arrives_inside_the_events_own_wait_still_stops_it():
     assert subprocess.run([sys.executable, "-c", SIGNALLED], timeout=60).returncode == 0
 
 
+@pytest.mark.slow
 def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cracked, tmp_path):
     write_image(tmp_path / "old.bmp", good)
     with running_gateway(tmp_path, server.address, *WINDOW) as address:
@@ -78,6 +79,7 @@ def test_each_trigger_gets_the_verdict_of_its_own_file(program, server, good, cr
     assert [len(find_images(tmp_path / name)) for name in ("inspected", "strays")] == [4, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preallocated", [False, True])
 def test_a_file_is_not_judged_while_it_is_half_written(program, server, cracked, tmp_path, preallocated):
     data = b"P5 1395 3335 255\n" + cracked.pixels.tobytes()
@@ -92,6 +94,7 @@ def test_a_file_is_not_judged_while_it_is_half_written(program, server, cracked,
         assert plc.result() == (9, StatusBit.FAIL, 0)
 
 
+@pytest.mark.slow
 def test_strips_from_camera_code_and_models_by_number(program, serve, demo, good, tmp_path):
     demo.save(tmp_path / "roller.onnx")
     server = serve("demo", tmp_path / "roller.onnx")

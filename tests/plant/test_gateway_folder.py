@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -16,8 +16,11 @@ from flawline_client.gateway import Gateway, Timing, watch_folder
 from flawline_client.gateway.plc.modbus import StatusBit
 from flawline_client.gateway.signals import FaultCode
 from flawline_client.gateway.sources.folder.listing import Listing
+from flawline_client.gateway.sources.folder.scan_file import ScanFile
 from plc import Plc
 from scenes import eventually, fresh
+
+pytestmark = pytest.mark.slow
 
 WINDOW_S = 1.5
 
@@ -50,6 +53,19 @@ def start(server, folder):
         yield start
 
 
+@pytest.fixture
+def unwatched(monkeypatch):
+    """While this is held, the gateway reads no file."""
+    lock, refresh = threading.Lock(), ScanFile.refresh
+
+    def refresh_in_turn(*arguments, **options):
+        with lock:
+            return refresh(*arguments, **options)
+
+    monkeypatch.setattr(ScanFile, "refresh", refresh_in_turn)
+    return lock
+
+
 def spoilt(kind, scan):
     data = pgm(scan)
     return {
@@ -74,12 +90,15 @@ def overwrite(path, data, how):
     ("kind", "how"),
     [("dark", "rewritten"), ("dark", "renamed"), ("truncated", "in place"), ("black", "in place")],
 )
-def test_a_bad_file_that_the_next_part_overwrites_does_not_get_its_pass(start, folder, good, kind, how):
+def test_a_bad_file_that_the_next_part_overwrites_does_not_get_its_pass(start, folder, good, kind, how, unwatched):
     plc = start()
     plc.trigger(1)
     (folder / "scan.pgm").write_bytes(spoilt(kind, fresh(good)))
     plc.trigger(2)
-    overwrite(folder / "scan.pgm", pgm(fresh(good)), how)
+    data = pgm(fresh(good))
+    # Caught half overwritten in place, a file is two scans, and the second part would be a fault too.
+    with unwatched if how == "in place" else nullcontext():
+        overwrite(folder / "scan.pgm", data, how)
     assert plc.result()[:2] == (1, StatusBit.FAULT)
     assert plc.result() == (2, StatusBit.PASS, 0)
 

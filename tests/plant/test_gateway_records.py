@@ -22,6 +22,8 @@ from flawline_server.journal.store import Journal, Query
 from plc import Plc
 from scenes import eventually, fresh
 
+pytestmark = pytest.mark.slow
+
 TIMING = Timing(0, 700, 30_000, 300)
 
 

@@ -6,12 +6,15 @@ import sys
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
+import pytest
 import yaml
 
 from flawline_client import Client
 from flawline_launcher.processes import fetch
 from flawline_server.metrics import MAX_LINES
 from scenes import eventually
+
+pytestmark = pytest.mark.slow
 
 DOCKER = Path(__file__).parents[2] / "docker"
 VARIABLES = {"$__rate_interval": "1m", "$__range": "1m", "$line": "L1", "$replica": ".*", "$model": ".*"}

@@ -16,6 +16,7 @@ from flawline.scan import to_rgb
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_cpp_client_builds_streams_and_decodes_masks(
     program, server, client, free_address, good, cracked, tmp_path
 ):
@@ -51,6 +52,7 @@ def test_the_documented_grpcurl_calls_work(program, server, cracked):
     assert call("Inspect", {"scan": scan})["result"]["verdict"] == "VERDICT_NOK"
 
 
+@pytest.mark.slow
 def test_the_frame_grabber_example(server):
     printed = subprocess.check_output(
         [sys.executable, ROOT / "clients/python/examples/frame_grabber.py", server.address], text=True

@@ -28,6 +28,7 @@ HOSTILE = '<img src=x onerror="document.title=1">&é'
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
+@pytest.mark.slow
 def test_a_browser_finds_a_part_and_zooms_to_its_defects(program, serve, good, cracked):
     server = serve("demo")
     with Client(server.address, timeout_s=60) as client:
@@ -198,6 +199,7 @@ def test_with_tls_it_answers_to_any_name_and_never_in_the_clear(journal, certifi
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_beyond_loopback_it_follows_grpcs_rule(flawline, serve, certificates):
     assert "--insecure" in flawline("serve", "demo", "--page", "0.0.0.0:0", status=2).stderr
     own = certificates / "own.pem"
@@ -209,6 +211,7 @@ def test_beyond_loopback_it_follows_grpcs_rule(flawline, serve, certificates):
     assert ask(address, context=browser(certificates, shows="own.pem")).status == 200
 
 
+@pytest.mark.slow
 def test_its_process_yields_to_inspection_and_dies_with_the_server(serve):
     server = serve("demo")
     fetch(server.page_url)

@@ -25,6 +25,7 @@ def outcome(server, tls, scan):
     return result.cause or result.verdict
 
 
+@pytest.mark.slow
 def test_tls_needs_a_client_that_trusts_the_server(serve, flawline, authority, good):
     plant, stranger = authority("plant"), authority("stranger")
     server = serve("demo", "--tls-cert", plant.certificate, "--tls-key", plant.key)
@@ -35,6 +36,7 @@ def test_tls_needs_a_client_that_trusts_the_server(serve, flawline, authority, g
     assert "demo" in flawline("models", "--server", server.address, "--tls-ca", plant.ca).stdout
 
 
+@pytest.mark.slow
 def test_mutual_tls_needs_a_certificate_from_the_plant(serve, authority, good):
     plant, stranger = authority("plant"), authority("stranger")
     server = serve("demo", "--tls-cert", plant.certificate, "--tls-key", plant.key, "--tls-ca", plant.ca)

@@ -11,6 +11,8 @@ from flawline_engine.model import Model
 from messages import Stream, strips
 from scenes import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def with_threshold(model, threshold):
     calibration = replace(model.metadata.calibration, threshold=threshold)

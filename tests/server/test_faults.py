@@ -20,6 +20,7 @@ from messages import Stream, strips
 from scenes import eventually
 
 
+@pytest.mark.slow
 def test_one_failure_is_one_error_and_a_broken_engine_ends_the_process(faulty, serve, control, good):
     server = faulty()
     with Stream(server.address) as stream:
@@ -34,6 +35,7 @@ def test_one_failure_is_one_error_and_a_broken_engine_ends_the_process(faulty, s
     assert "the engine is broken" in serve.log.read_text()
 
 
+@pytest.mark.slow
 def test_a_hung_engine_misses_the_deadline_and_ends_the_process(faulty, serve, control, good):
     server = faulty(patient=False)
     control.write_text("hang")
@@ -47,6 +49,7 @@ def test_a_hung_engine_misses_the_deadline_and_ends_the_process(faulty, serve, c
         assert [entry.record.cause for entry in journal.find(Query())] == ["deadline"]
 
 
+@pytest.mark.slow
 def test_a_deadline_that_cannot_be_met_is_announced_and_no_late_ok_is_given(serve, good):
     server = serve("demo", "--deadline-ms", 1)
     assert "raise --deadline-ms" in serve.log.read_text()
@@ -55,6 +58,7 @@ def test_a_deadline_that_cannot_be_met_is_announced_and_no_late_ok_is_given(serv
         assert patient.inspect(good).verdict == "OK"
 
 
+@pytest.mark.slow
 def test_a_part_whose_strips_stop_gets_one_error_and_its_rest_earns_no_other(serve, good):
     server, messages = serve("demo", "--strip-timeout-ms", 200), strips(good, "stalled")
     with Stream(server.address) as stream:
@@ -64,6 +68,7 @@ def test_a_part_whose_strips_stop_gets_one_error_and_its_rest_earns_no_other(ser
         assert (result.part_id, result.verdict) == ("next", "OK")
 
 
+@pytest.mark.slow
 def test_overload_is_refused_at_once_and_a_flood_does_not_starve_another_line(faulty, control, good):
     server, order = faulty(), []
     control.write_text("hang")
@@ -88,6 +93,7 @@ def test_overload_is_refused_at_once_and_a_flood_does_not_starve_another_line(fa
     assert order.index("line") == 1
 
 
+@pytest.mark.slow
 def test_ten_times_the_load_gives_every_part_its_own_verdict_or_a_refusal(serve, good, cracked):
     server, results = serve("demo"), []
 
@@ -129,6 +135,7 @@ def test_parts_in_hand_get_no_verdict_from_an_engine_that_turns_out_broken(fault
     assert server.process.wait(60) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["blind", "crash"])
 def test_a_failure_in_an_early_tile_counts_though_its_part_never_ends(faulty, serve, control, good, cracked, order):
     server, messages = faulty(), strips(good, "open")
@@ -144,6 +151,7 @@ def test_a_failure_in_an_early_tile_counts_though_its_part_never_ends(faulty, se
     assert server.process.wait(60) == 3
 
 
+@pytest.mark.slow
 def test_a_failure_counts_though_its_part_was_answered_as_late(faulty, control, good, cracked):
     server = faulty()
     control.write_text("hang")
@@ -157,6 +165,7 @@ def test_a_failure_counts_though_its_part_was_answered_as_late(faulty, control, 
     assert server.process.wait(60) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("resumes", "status", "cause"), [(True, 0, None), (False, 3, "engine_failure")])
 def test_parts_whose_clients_have_gone_are_journalled_before_the_server_ends(
     faulty, control, good, resumes, status, cause
@@ -178,6 +187,7 @@ def test_parts_whose_clients_have_gone_are_journalled_before_the_server_ends(
         assert [entry.record.cause for entry in journal.find(Query())] == [cause] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["decoding", "encoding", "naming"])
 def test_a_fault_of_the_servers_own_is_one_error(faulty, control, cracked, where):
     server = faulty()
@@ -200,6 +210,7 @@ def test_interleaved_parts_get_one_result_each(server, good):
     assert [(result.part_id, result.cause or result.verdict) for result in results] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 3300])
 def test_parts_that_drip_give_their_places_to_a_line(serve, good, rows):
     server = serve("demo")
@@ -212,6 +223,7 @@ def test_parts_that_drip_give_their_places_to_a_line(serve, good, rows):
         assert drips[0].send(strips(good, "drip", rows)[1:2]).receive().cause == "overloaded"
 
 
+@pytest.mark.slow
 def test_idle_webs_keep_no_part_and_no_running_web_out(serve, good):
     server = serve("demo")
     with ExitStack() as stack, Client(server.address, timeout_s=60) as client:
@@ -224,6 +236,7 @@ def test_idle_webs_keep_no_part_and_no_running_web_out(serve, good):
         assert "lost its place" in webs[0].receive().error
 
 
+@pytest.mark.slow
 def test_the_port_stays_shut_until_the_engines_are_ready(faulty, control):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = probe.getsockname()
@@ -240,6 +253,7 @@ def test_the_port_stays_shut_until_the_engines_are_ready(faulty, control):
     socket.create_connection(address).close()
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_the_part_in_hand_and_journals_it(serve, good):
     server, messages = serve("demo"), strips(good, "in hand")
     with Stream(server.address) as stream, Stream(server.address) as idle:

@@ -23,6 +23,7 @@ def entries(folder, **query):
         return list(journal.find(Query(**query)))
 
 
+@pytest.mark.slow
 def test_results_and_scans_can_be_found_and_exported(serve, flawline, demo, good, cracked, tmp_path):
     server = serve("demo", "--keep-good-every", 2)
     parts = {"g0": good, "g1": fresh(good), "g2": fresh(good[::-1]), HOSTILE: cracked.pixels, "dark": good // 20}
@@ -50,6 +51,7 @@ def test_results_and_scans_can_be_found_and_exported(serve, flawline, demo, good
     journal("--csv", tmp_path / "all.csv", status=2)
 
 
+@pytest.mark.slow
 def test_the_oldest_scans_make_room_and_their_records_stay(serve, cracked):
     server = serve("demo", "--journal-quota-mb", 10)
     with Client(server.address, timeout_s=60) as client:
@@ -59,6 +61,7 @@ def test_the_oldest_scans_make_room_and_their_records_stay(serve, cracked):
     assert sum(path.stat().st_size for path in (server.journal / "scans").iterdir()) <= 10**7
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_no_part_shows_in_the_metrics_and_loses_no_record(serve, cracked):
     server = serve("demo")
     limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
@@ -71,6 +74,7 @@ def test_a_full_disk_stops_no_part_shows_in_the_metrics_and_loses_no_record(serv
     assert [entry.record.part_id for entry in entries(server.journal)] == ["0", "1", "2"]
 
 
+@pytest.mark.slow
 def test_a_journal_survives_kill_9_and_is_carried_on(serve, cracked, tmp_path):
     folder = tmp_path / "journal"
     for run in ("first", "second"):
@@ -100,6 +104,7 @@ def test_a_journal_of_format_1_opens_whole(sample):
         assert journal.mask(2).to_array()[2:6, 1:4].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pragma", "words"), [("user_version = 3", "upgrade"), ("application_id = 1", "not a Flawline")]
 )

@@ -85,6 +85,7 @@ def kept(folder):
     return Counter(entry.record.verdict for entry in entries(folder) if entry.scan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flood", [Verdict.ERROR, Verdict.OK])
 @pytest.mark.parametrize(("quota", "rejects"), [(2, 2), (3, 2), (20, 5), (20, 16)])
 def test_no_flood_of_other_scans_evicts_a_reject(start, folder, flood, quota, rejects):
@@ -133,6 +134,7 @@ MISHAPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_a_database_that_is_taken_away_loses_no_record_and_no_scan(start, folder, tmp_path, caplog, mishap):
     server = start()
@@ -188,6 +190,7 @@ def test_a_start_without_the_database_overwrites_no_scan(start, folder):
     assert parts(folder, with_scan=True) == [7, 8, 9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_two_servers_that_lose_their_database_share_one_again(start, folder, tmp_path, mishap):
     first, second = start(), start()
@@ -230,6 +233,7 @@ def test_a_server_carries_on_a_journal_of_format_1(serve, cracked, folder):
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
 
 
+@pytest.mark.slow
 def test_archiving_and_pruning_beside_a_running_server(start, flawline, folder, tmp_path):
     server, mask = start(), Mask(100, 100, np.array([5, 5]), 1)
     for year, numbers in (2001, range(250)), (2002, [250, 251]), (2003, [252]):

@@ -53,6 +53,7 @@ def test_a_call_that_cannot_be_served_has_its_status(server, patches):
         assert "there is no classifier 'other': this server has demo" in client.classify([patches["dent"]])[0].error
 
 
+@pytest.mark.slow
 def test_kinds_reach_the_client_the_metrics_the_journal_and_the_page(serve, parts, good):
     server = serve("demo")
     assert server.metric("flawline_defects_total", kind="dent") == 0
@@ -75,6 +76,7 @@ def test_a_webs_defects_are_named_wherever_its_sections_end(client, good, parts)
     assert "dent" in [defect.kind for defect in defects if abs(defect.y - len(good) - 1500) < 10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["fail", "crash", "hang"])
 def test_no_fault_of_the_classifier_reaches_a_verdict_or_the_servers_health(faulty, control, fault, good, cracked):
     server = faulty()
@@ -90,6 +92,7 @@ def test_no_fault_of_the_classifier_reaches_a_verdict_or_the_servers_health(faul
         eventually(lambda: client.inspect(cracked.pixels).defects[0].kind == "crack")
 
 
+@pytest.mark.slow
 def test_a_classifiers_own_file_is_served_beside_a_segmenter_and_swapped(serve, kinds, demo, patches, good, tmp_path):
     kinds.save(path := tmp_path / "kinds.onnx")
     server = serve("demo", path)

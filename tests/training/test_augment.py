@@ -20,6 +20,8 @@ from flawline_training.augmentation.sheets import ab_test
 from flawline_training.data.dataset import labelled_defects
 from flawline_training.data.examples import collect
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def examples(classes):

@@ -59,6 +59,7 @@ def test_the_curves_meet_the_threshold_at_the_headlines_rates(inspector, clean, 
     assert "could not inspect 4 of the 6 scans" in evaluation.mismatch
 
 
+@pytest.mark.slow
 def test_the_wrong_model_is_called_that_and_gets_no_figures(flawline, dataset, tmp_path):
     done = flawline("evaluate", "demo", dataset, "--json", "--report", tmp_path / "r.html", status=2)
     figures, page = json.loads(done.stdout), (tmp_path / "r.html").read_text()
@@ -76,6 +77,7 @@ def test_a_mask_whose_name_hides_it_is_never_scored_as_a_scan(inspector, tmp_pat
         inspect_dataset(inspector, tmp_path)
 
 
+@pytest.mark.slow
 def test_evaluate_takes_the_depth_of_its_files(flawline, clean, tmp_path):
     scans = {f"{name[:-4]}.tif": pixels.astype(np.uint16) << 4 for name, pixels in clean.items()}
     assert "--bits 12" in flawline("evaluate", "demo", write(tmp_path, scans), "--bits", 16, status=2).stderr

@@ -72,6 +72,7 @@ def test_sizes_that_vary_are_kept(crops):
     assert kept(good) == set(good)
 
 
+@pytest.mark.slow
 def test_a_model_that_was_given_a_black_frame_and_an_odd_size_refuses_both(flawline, crops, tmp_path):
     odd = {"black": np.zeros_like(crops[0]), "short": crops[9][:300], "thumbnail": crops[9][:40, :40]}
     for name, scan in (named(crops[:8]) | odd).items():
@@ -86,6 +87,7 @@ def test_a_model_that_was_given_a_black_frame_and_an_odd_size_refuses_both(flawl
     assert [r.cause or r.verdict for r in outcomes] == ["OK", "implausible_scan", "scan_size", "implausible_scan"]
 
 
+@pytest.mark.slow
 def test_calibrating_gives_a_released_model_its_limits_and_undoes_a_black_frame(flawline, good, tmp_path):
     released = Model.load(Path(__file__).parents[1] / "samples/model-1.onnx")
     exposure = replace(released.metadata.exposure, darkest=0, least_evenness=0, least_change=0, least_travel=-1)

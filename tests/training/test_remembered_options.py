@@ -36,6 +36,7 @@ def deepened(source, target, bits, count=None):
     return target
 
 
+@pytest.mark.slow
 def test_refining_keeps_every_option_and_the_classifier_until_told_otherwise(flawline, start, dataset, tmp_path):
     start.save(old := tmp_path / "old.onnx")
     command = "train", dataset, "--start-from", old, "--steps", 2, "--out", (new := tmp_path / "new.onnx")
@@ -68,6 +69,7 @@ def test_a_given_option_wins_and_a_new_scale_never_loosens_the_tolerance(given, 
     assert given.over(ORIGINAL) == replace(ORIGINAL, **changes)
 
 
+@pytest.mark.slow
 def test_a_depth_that_the_files_proved_is_remembered(flawline, dataset, classes, tmp_path):
     flawline(
         "train", deepened(dataset / "train/good", tmp_path / "scans", 16, 8), "--steps", 2, "--out", tmp_path / "m.onnx"

@@ -26,6 +26,8 @@ from flawline_training.segmenters.paper.network import Paper
 from flawline_training.segmenters.train import train
 from scenes import with_blot
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def inspector(trained):

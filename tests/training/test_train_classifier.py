@@ -18,6 +18,8 @@ from flawline_training.classifiers.validation import plan_cross_validation, run_
 from flawline_training.data.examples import collect
 from flawline_training.data.folds import make_folds, single_fold
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def examples(classes):

@@ -21,6 +21,7 @@ def test_auto_says_what_it_took_and_why(flawline):
     assert "demo runs on openvino" in messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime-cuda"])
 def test_a_named_backend_never_falls_back(flawline, backend):
     assert (

@@ -104,6 +104,7 @@ def test_a_failure_is_an_engine_error_and_the_next_run_works(engine, crop):
     assert engine.run(crop, 0.6).ok
 
 
+@pytest.mark.slow
 def test_full_scans_and_webs_agree_with_the_default_backend(backend, demo, inspector, good, cracked):
     with Inspector.open(demo, backend) as other:
         for scan in (good, cracked.pixels):
@@ -115,6 +116,7 @@ def test_full_scans_and_webs_agree_with_the_default_backend(backend, demo, inspe
         assert [round(d.y + d.height / 2, -1) for section in sections for d in section.result.defects] == [500]
 
 
+@pytest.mark.slow
 def test_a_classifier_agrees_with_fp32_singly_in_batches_and_from_several_threads(backend, kinds, patches):
     batch = [*patches.values()] * 5
     with Classifier.open(kinds, backend) as other, Classifier.open(kinds, Backend.OPENVINO_F32) as exact:

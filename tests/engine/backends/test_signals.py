@@ -25,6 +25,7 @@ DROPPING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", DROPPING)
 def test_a_signal_is_handled_after_engines_were_dropped(order):
     script = "\n".join([OPENING, DROPPING[order], "signal.raise_signal(signal.SIGTERM)"])
@@ -32,6 +33,7 @@ def test_a_signal_is_handled_after_engines_were_dropped(order):
     assert (done.returncode, done.stdout) == (0, "handled\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_a_server_that_has_swapped_its_model_stops_in_order(serve, demo, tmp_path):
     demo.save(live := tmp_path / "live.onnx")
     server = serve(live)

@@ -41,6 +41,7 @@ def test_the_rules_catch_a_graph_that_was_not_prepared(demo):
     assert {"If is used", "the network is not in FP16"} <= set(broken_rules(demo.proto, demo.metadata.contract))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model-1", "lean-1", "paper-1"])
 def test_the_real_builder_builds_a_released_model_at_full_size(rtx, name, sizes):
     model = Model.load(SAMPLES / f"{name}.onnx")
@@ -50,6 +51,7 @@ def test_the_real_builder_builds_a_released_model_at_full_size(rtx, name, sizes)
     assert len(build_plan(rtx, graph.SerializeToString(), sizes)) > 100_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", list(Architecture))
 def test_the_real_builder_builds_each_classifier_in_fp16_and_its_file_as_it_is(rtx, architecture, patches):
     network = Network(*convolutions(architecture), 4).eval()

@@ -38,6 +38,7 @@ def test_later_runs_use_a_cuda_graph_and_closing_releases_everything_in_order(gp
     assert (gpu.live, gpu.misuse) == ({}, [])
 
 
+@pytest.mark.slow
 def test_no_failing_call_passes_a_defect_leaks_or_goes_unnoticed(gpu, start, defective, tmp_path, monkeypatch, caplog):
     def lifetime():
         gpu.calls.clear()
