@@ -47,12 +47,12 @@ def encode_request(header: pb.Strip, strip: Strip) -> bytes:
     """A request for any call that takes a strip: each has it as field 1, so several of these joined are a batch.
 
     The pixels' field is framed here, so that they are copied once where protobuf would copy them three times. In ms
-    of CPU time on an AMD EPYC (Zen 2), with a scan of 1395×3335 px in the client's messages of 1 MiB:
+    of CPU time on an AMD EPYC (Zen 3), with a scan of 1395×3335 px in the client's messages of 1 MiB:
 
                               here    protobuf
-        Mono8 scan            1.8     3.3
-        RGB8 scan             4.4     7.2
-        strip of 128 rows     0.03    0.18
+        Mono8 scan            0.22    0.67
+        RGB8 scan             1.4     3.0
+        strip of 128 rows     0.01    0.02
     """
     pixels = np.ascontiguousarray(strip.pixels, _dtype(strip.pixel_format))
     layout = pb.Strip(width=pixels.shape[1], pixel_format=_FORMATS[strip.pixel_format], first_line=strip.first_line)
