@@ -48,13 +48,15 @@ def test_it_learns(flawline, trained_path, dataset, tmp_path):
 @pytest.mark.parametrize("y", [0, -1])
 def test_the_smallest_defect_does_not_slip_through_for_being_cut(inspector, unseen, y):
     for scan in unseen:
-        assert inspector.inspect(with_blot(scan, y % len(scan), 100, 11, wraps=False)[0]).verdict == "NOK"
+        cut, disc = with_blot(scan, y % len(scan), 100, 11, wraps=False)
+        assert inspector.inspect(cut).mask[disc].any()
 
 
 def test_an_ignored_band_is_not_judged(inspector, unseen):
-    scan = unseen[0]
-    verdicts = [inspector.inspect(with_blot(scan, 99, x, 12)[0]).verdict for x in (scan.shape[1] - 7, 7)]
-    assert verdicts == ["OK", "NOK"]
+    for scan in unseen:
+        clean, inside = inspector.inspect(scan), inspector.inspect(with_blot(scan, 99, scan.shape[1] - 7, 12)[0])
+        assert (inside.verdict, inside.defect_count) == (clean.verdict, clean.defect_count)
+        assert inspector.inspect(with_blot(scan, 99, 7, 12)[0]).mask[99, 7]
 
 
 def test_scans_that_the_model_has_seen_are_never_scored(flawline, trained_path, dataset, tmp_path):
